@@ -1,0 +1,1 @@
+"""Evaluate and rank language models."""

@@ -1,0 +1,51 @@
+"""The records that a generator takes and gives."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+# Raise it when a change to the model, kernels or sampler can change a token:
+# stored samples are keyed by it.
+NUMERICS_VERSION = 1
+
+FinishReason = Literal["eos", "stop", "length"]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Temperature 0 is greedy; `top_k=0` and `top_p=1` keep every token."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+
+
+class StopRule(Protocol):
+    def watch(self) -> Callable[[int], bool]:
+        """A function that is fed one response's tokens in order, and says when to stop."""
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt_ids: Sequence[int]
+    max_new_tokens: int  # counts `generated_ids` and the end token
+    end_ids: frozenset[int] = frozenset()
+    seed: int = 0  # from `noise_seed`
+    generated_ids: Sequence[int] = ()  # an earlier, truncated response to continue
+    stop: StopRule | None = None
+
+
+@dataclass(frozen=True)
+class Completion:
+    index: int  # of its request
+    token_ids: list[int]  # `generated_ids` included, and the token that ended it
+    finish_reason: FinishReason
+
+
+def noise_seed(run_seed: int, prompt_ids: Sequence[int], sample: int) -> int:
+    """A 63-bit seed that no batch, order or restart can change."""
+    words = np.array([run_seed, sample, *prompt_ids], dtype="<i8")
+    return int.from_bytes(hashlib.blake2b(words.tobytes(), digest_size=8).digest(), "little") >> 1

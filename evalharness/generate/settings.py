@@ -1,0 +1,14 @@
+"""Where and how an engine runs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    device: str = "cpu"  # as `hardware.choose_device` gives it
+    dtype: str = "float32"  # as `hardware.choose_dtype` gives it
+    batch_size: int | None = None  # None fits it to the device
+    compile: bool = False
+    kernels: str = "fast"  # or "plain": torch alone
+    gpu_memory: float = 0.9
+    cache_tokens: int | None = None  # a limit on the KV cache, below what memory allows
