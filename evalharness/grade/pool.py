@@ -1,0 +1,158 @@
+"""Grade in other processes while the caller goes on with its own work.
+
+Workers are fresh interpreters, so they inherit no CUDA state and never run the caller's script.
+Each is fed by one thread, which sleeps in a system call unless it has jobs or verdicts to pass on.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Self
+
+from evalharness.grade.verdict import Verdict
+
+_Job = tuple[str, str, bool, bool]  # response, gold, thinking_open, truncated
+
+_BATCH = 64
+# A worker that uses no CPU (stopped, or swapped out) never meets its CPU limit.
+_STALL_SECONDS = 300
+
+
+class GradingPool:
+    """Low-priority grading processes, started at the first `submit`.
+
+    One worker grades thousands of responses a second, which keeps up with any one generator.
+    A response that takes more than `cpu_seconds` gets the outcome `timeout`.
+    """
+
+    def __init__(self, workers: int = 1, cpu_seconds: float = 5.0) -> None:
+        if workers < 1 or cpu_seconds <= 0:
+            raise ValueError("a grading pool needs at least one worker and a positive time limit")
+        self._queue: SimpleQueue[tuple[_Job, Future[Verdict]] | None] = SimpleQueue()
+        self._workers = [_Worker(cpu_seconds) for _ in range(workers)]
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.close(wait=error_type is None)
+
+    def submit(
+        self, response: str, gold: str, *, thinking_open: bool = False, truncated: bool = False
+    ) -> Future[Verdict]:
+        """Queue a response and return at once. The future always ends with a verdict."""
+        future: Future[Verdict] = Future()
+        future.set_running_or_notify_cancel()
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("this grading pool is closed")
+            self._queue.put(((response, gold, thinking_open, truncated), future))
+            for worker in self._workers[len(self._threads) :]:
+                self._threads.append(
+                    threading.Thread(target=self._feed, args=[worker], daemon=True)
+                )
+                self._threads[-1].start()
+        return future
+
+    def close(self, wait: bool = True) -> None:
+        """End the workers. With `wait=False`, responses not yet graded get the outcome `error`."""
+        with self._lock:
+            self._closed = True
+            self._queue.put(None)
+        try:
+            if wait:
+                self._join()
+        finally:
+            for worker in self._workers:
+                worker.abandon()
+            self._join()
+
+    def _join(self) -> None:
+        for thread in self._threads:
+            thread.join()
+
+    def _feed(self, worker: "_Worker") -> None:
+        while batch := self._take_batch():
+            verdicts = worker.grade([job for job, _ in batch])
+            for (_, future), verdict in zip(batch, verdicts, strict=True):
+                future.set_result(verdict)
+        worker.stop()
+
+    def _take_batch(self) -> list[tuple[_Job, Future[Verdict]]]:
+        """Wait for one job and add those already queued. Empty once the pool has closed."""
+        batch: list[tuple[_Job, Future[Verdict]]] = []
+        with suppress(Empty):
+            while len(batch) < _BATCH:
+                item = self._queue.get(block=not batch)
+                if item is None:
+                    self._queue.put(None)  # Every thread must see the end.
+                    break
+                batch.append(item)
+        return batch
+
+
+class _Worker:
+    """One grading process, replaced whenever it dies."""
+
+    def __init__(self, cpu_seconds: float) -> None:
+        self._cpu_seconds = cpu_seconds
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._abandoned = False
+
+    def grade(self, jobs: list[_Job], retry: bool = True) -> list[Verdict]:
+        if self._abandoned:
+            return [Verdict("error", None, "pool_closed")] * len(jobs)
+        try:
+            _, connection = self._running or self._start()
+            connection.send(jobs)
+            if connection.poll(_STALL_SECONDS):
+                return connection.recv()
+            failure = Verdict("timeout", None, "worker_stalled")
+        except Exception as error:  # Whatever went wrong, each future is owed a verdict.
+            failure = Verdict("error", None, f"worker_failed:{type(error).__name__}")
+        out_of_time = self.stop() == -signal.SIGPROF
+        if out_of_time and len(jobs) == 1:
+            return [Verdict("timeout", None, "cpu_limit")]
+        if retry:  # One at a time, so that only the job at fault pays.
+            return [self.grade([job], retry=len(jobs) > 1)[0] for job in jobs]
+        return [failure]
+
+    def abandon(self) -> None:
+        """From any thread: give up the jobs in hand, and refuse more."""
+        self._abandoned = True
+        if running := self._running:
+            running[0].kill()
+
+    def stop(self) -> int | None:
+        """End the process and give its exit status."""
+        if self._running is None:
+            return None
+        (process, connection), self._running = self._running, None
+        process.kill()
+        connection.close()
+        return process.wait()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        ours, theirs = Pipe()
+        paths = [str(Path(__file__).parents[2]), *(str(path) for path in sys.path if path)]
+        arguments = map(str, (theirs.fileno(), os.getpid(), self._cpu_seconds))
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "evalharness.grade.worker", *arguments],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # Ctrl-C is for the parent, which may still want its verdicts.
+            )
+        self._running = process, ours
+        return self._running
