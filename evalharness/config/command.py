@@ -1,0 +1,193 @@
+"""The entry that every command shares.
+
+    COMMAND = Command("grade", GradeConfig, HELP)  # reads conf/grade.yaml
+    COMMAND.main(run)                              # run(config) gives an exit status, or None
+    COMMAND.compose(["input=José.csv"])            # the same config, from Python
+
+A schema is a dataclass of bool, int, float, str, Literal, list, dict, unions of these and other
+dataclasses; its `__post_init__` may raise UserError. Keys typed `str` or `list[str]` take their
+values as typed. A key that is in the primary config's defaults list chooses from that group.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import signal
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, NoReturn, TypeVar
+
+from omegaconf import OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from evalharness.config.composer import Composer
+from evalharness.config.overrides import escaped, read_value, sweep_values, unquote
+from evalharness.config.schema import alternatives, build, key_types, unknown_key
+from evalharness.errors import UserError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cell(Generic[T]):
+    """One config of a sweep, and its value for each key that the sweep varies."""
+
+    varied: dict[str, str]
+    config: T
+
+
+@dataclass(frozen=True)
+class Command(Generic[T]):
+    name: str
+    schema: type[T]
+    help: str
+    # A key that chooses a group's option unless one was typed: {"dataset.path": "file"}.
+    implies: Mapping[str, str] = field(default_factory=dict)
+    # For a key under -m, a function from one typed value to the values that it stands for.
+    expands: Mapping[str, Callable[[str], list[str]]] = field(default_factory=dict)
+
+    def compose(self, overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> T:
+        return self._config(Composer(self.name, config_dir), _pairs(overrides))
+
+    def cells(
+        self, overrides: Sequence[str], config_dir: str | Path | None = None
+    ) -> list[Cell[T]]:
+        return self._cells(Composer(self.name, config_dir), _pairs(overrides))
+
+    def main(
+        self,
+        run: Callable[[T], int | None],
+        sweep: Callable[[list[Cell[T]]], int | None] | None = None,
+        argv: Sequence[str] | None = None,
+    ) -> NoReturn:
+        """Run from the command line and exit. Only a command that gives `sweep` takes -m."""
+        signal.signal(signal.SIGTERM, _terminate)
+        try:
+            sys.exit(self._dispatch(run, sweep, argv) or 0)
+        except (UserError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(1)
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            sys.exit(128 + signal.SIGINT)
+
+    def _dispatch(
+        self,
+        run: Callable[[T], int | None],
+        sweep: Callable[[list[Cell[T]]], int | None] | None,
+        argv: Sequence[str] | None,
+    ) -> int | None:
+        arguments = _parser(self.name, sweeps=sweep is not None).parse_intermixed_args(argv)
+        composer = Composer(arguments.config_name, arguments.config_dir)
+        if arguments.help:
+            return print(self._help(composer))
+        typed = _pairs(arguments.overrides)
+        if arguments.cfg:
+            return print(to_yaml(self._config(composer, typed)), end="")
+        if sweep and arguments.multirun:
+            return sweep(self._cells(composer, typed))
+        return run(self._config(composer, typed))
+
+    def _help(self, composer: Composer) -> str:
+        groups = [f"  {name}: {', '.join(composer.options(name))}" for name in composer.groups]
+        return "\n".join(
+            [
+                self.help.strip("\n"),
+                *(["", "Presets, as in GROUP=NAME:", *groups] if groups else []),
+                "",
+                "Options:",
+                "  --config-dir DIR    a folder of your own configs, searched first",
+                "  --config-name NAME  start from NAME.yaml in that folder",
+                "  --cfg job           print every key with its value, and exit",
+            ]
+        )
+
+    def _cells(self, composer: Composer, typed: dict[str, str]) -> list[Cell[T]]:
+        axes = {}
+        for key, text in typed.items():
+            hint = str if self._is_group(composer, key, text) else self._type_of(key)
+            axes[key] = sweep_values(key, text, hint)
+            if key in self.expands:
+                axes[key] = [one for some in axes[key] for one in self.expands[key](unquote(some))]
+            axes[key] = list(dict.fromkeys(axes[key]))
+        grid = [dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
+        varied = [key for key, values in axes.items() if len(values) > 1]
+        return [
+            Cell({key: unquote(point[key]) for key in varied}, self._config(composer, point))
+            for point in grid
+        ]
+
+    def _config(self, composer: Composer, typed: dict[str, str]) -> T:
+        chosen = {key: text for key, text in typed.items() if self._is_group(composer, key, text)}
+        implied = {
+            key.partition(".")[0]: option
+            for key, option in self.implies.items()
+            if key in typed and key.partition(".")[0] in composer.groups
+        }
+        config = composer.compose(implied | {key: unquote(chosen[key]) for key in chosen})
+        try:
+            for key, text in typed.items():
+                if key not in chosen:
+                    value = escaped(read_value(key, text, self._type_of(key)))
+                    OmegaConf.update(config, key, value, force_add=True)
+            values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        except MissingMandatoryValue as error:
+            raise UserError(f"Set {error.full_key}=. See --help.") from None
+        except OmegaConfBaseException as error:
+            cause = str(error).splitlines()[0]
+            raise UserError(f"Can't work out {error.full_key}: {cause}") from None
+        return build(self.schema, values)
+
+    def _is_group(self, composer: Composer, key: str, text: str) -> bool:
+        if key in composer.groups:
+            return not text.startswith("[")
+        hint = key_types(self.schema).get(key)
+        is_value = hint is not None and not dataclasses.is_dataclass(hint)
+        return not is_value and "." not in key and bool(composer.options(key))
+
+    def _type_of(self, key: str) -> Any:
+        types = key_types(self.schema)
+        if key in types:
+            return types[key]
+        for option in alternatives(types.get(key.rpartition(".")[0])):
+            if getattr(option, "__origin__", None) is dict:
+                return option.__args__[1]
+        raise unknown_key(key, self.schema)
+
+
+def to_yaml(config: Any) -> str:
+    """A config as YAML that composes to the same config again."""
+    return OmegaConf.to_yaml(escaped(dataclasses.asdict(config)))
+
+
+def _pairs(overrides: Sequence[str]) -> dict[str, str]:
+    typed = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"Expected key=value, with no spaces around '=', but got '{override}'.")
+        if key.startswith(("hydra.", "hydra/")):
+            raise UserError(f"{key} is not used. Choose where results go with runs= or out=.")
+        typed[key.lstrip("+")] = text
+    return typed
+
+
+def _parser(name: str, sweeps: bool) -> argparse.ArgumentParser:
+    program = "python -m evalharness" + ("" if name == "evaluate" else f".{name}")
+    usage = f"{program} [key=value ...]   (see --help)"
+    parser = argparse.ArgumentParser(program, usage, add_help=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("-cd", "--config-dir", "-cp", "--config-path")
+    parser.add_argument("-cn", "--config-name", default=name)
+    parser.add_argument("-c", "--cfg", choices=["job"])
+    if sweeps:
+        parser.add_argument("-m", "--multirun", action="store_true")
+    return parser
+
+
+def _terminate(number: int, _frame: object) -> NoReturn:
+    """Unwind, so that workers are stopped and files are closed."""
+    sys.exit(128 + number)

@@ -1,0 +1,74 @@
+"""Read `key=value`. Hydra's grammar reads numbers and switches; text arrives as typed."""
+
+import re
+import typing
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from evalharness.config.schema import alternatives
+from evalharness.errors import UserError
+
+# One item of a comma-separated list: quoted, in brackets, or bare.
+_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|\[[^\]]*\]|[^,]*?)\s*(?:,|$)""")
+
+
+def read_value(key: str, text: str, hint: Any) -> Any:
+    """The value that `text` stands for, under a key of type `hint`."""
+    kinds = alternatives(hint)
+    if text == "null":
+        return None
+    if list[str] in kinds and _is_list(text):
+        return [unquote(item) for item in split_commas(text[1:-1])]
+    if str in kinds:
+        return unquote(text)
+    if list[str] in kinds and not any(text in typing.get_args(kind) for kind in kinds):
+        return [unquote(item) for item in split_commas(text)]
+    override = _parse(key, text)
+    if override.is_sweep_override():
+        raise UserError(f"{key}={text} gives several values. Add -m to sweep over them.")
+    return override.value()
+
+
+def sweep_values(key: str, text: str, hint: Any) -> list[str]:
+    """The texts that `text` sweeps over under -m: `a,b`, and for numbers `range(0,5)` too."""
+    if {str, list[str]} & set(alternatives(hint)):
+        return split_commas(text) or [text]
+    override = _parse(key, text)
+    if not override.is_sweep_override():
+        return [text]
+    if not override.is_discrete_sweep():
+        raise UserError(f"{key}={text} has no list of values. Write a,b,c or range(0,5).")
+    return list(override.sweep_string_iterator())
+
+
+def split_commas(text: str) -> list[str]:
+    return [item for item in _ITEM.findall(text) if item]
+
+
+def unquote(text: str) -> str:
+    quoted = len(text) > 1 and text[0] in "'\"" and text.find(text[0], 1) == len(text) - 1
+    return text[1:-1] if quoted else text
+
+
+def escaped(value: Any) -> Any:
+    """`value` with every `${` in it hidden from OmegaConf, which would interpolate it."""
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    if isinstance(value, list):
+        return [escaped(item) for item in value]
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    return value
+
+
+def _is_list(text: str) -> bool:
+    return text.startswith("[") and text.endswith("]")
+
+
+def _parse(key: str, text: str) -> Any:
+    try:
+        return OverridesParser.create().parse_override(f"value={text}")
+    except HydraException:
+        raise UserError(f"Can't read the value in {key}={text}. See --help.") from None

@@ -1,0 +1,102 @@
+"""Check plain values against a dataclass schema, and say what is wrong in a user's words."""
+
+import dataclasses
+import difflib
+import functools
+import math
+import types
+import typing
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+from evalharness.errors import UserError
+
+T = TypeVar("T")
+
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    list: "a list such as [a,b]",
+    dict: "a mapping",
+    type(None): "null",
+}
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence with the valid names nearest to `name`, or all of them if none is near."""
+    lowered = {option.lower(): option for option in valid}
+    near = difflib.get_close_matches(name.lower(), lowered, n=3)
+    if near:
+        return f"Did you mean {' or '.join(lowered[option] for option in near)}?"
+    return f"Choose from {', '.join(sorted(lowered.values()))}."
+
+
+def key_types(schema: type, prefix: str = "") -> dict[str, Any]:
+    """Every dotted key of a schema, sections included, with its type."""
+    keys = {}
+    for name, hint in _hints(schema).items():
+        keys[prefix + name] = hint
+        for option in alternatives(hint):
+            if dataclasses.is_dataclass(option):
+                keys |= key_types(option, f"{prefix}{name}.")  # type: ignore[arg-type]
+    return keys
+
+
+def unknown_key(key: str, schema: type, prefix: str = "") -> UserError:
+    keys = list(key_types(schema, prefix))
+    elsewhere = [other for other in keys if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    advice = f"Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggest(key, keys)
+    return UserError(f"There is no key '{key}'. {advice}")
+
+
+def alternatives(hint: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return typing.get_args(hint) if is_union else (hint,)
+
+
+def build(schema: type[T], values: dict[str, Any], prefix: str = "") -> T:
+    """An instance of `schema`. Keys left out take the schema's defaults."""
+    hints = _hints(schema)
+    for name in values.keys() - hints.keys():
+        raise unknown_key(f"{prefix}{name}", schema, prefix)
+    for field in dataclasses.fields(schema):  # type: ignore[arg-type]
+        required = field.default is field.default_factory is dataclasses.MISSING
+        if required and field.name not in values:
+            raise UserError(f"Set {prefix}{field.name}=. See --help.")
+    return schema(**{key: _check(prefix + key, hints[key], value) for key, value in values.items()})
+
+
+def _check(key: str, hint: Any, value: Any) -> Any:
+    words: list[str] = []
+    kinds: list[str] = []
+    for option in alternatives(hint):
+        kind, arguments = typing.get_origin(option) or option, typing.get_args(option)
+        if kind is Literal:
+            words += map(str, arguments)
+            if value in arguments:
+                return value
+        elif dataclasses.is_dataclass(kind):
+            kinds.append(_KINDS[dict])
+            if isinstance(value, dict):
+                return build(kind, value, f"{key}.")  # type: ignore[arg-type]
+        elif kind is list and isinstance(value, list):
+            return [_check(key, arguments[0], item) for item in value]
+        elif kind is dict and isinstance(value, dict):
+            return {name: _check(f"{key}.{name}", arguments[1], value[name]) for name in value}
+        elif kind is float and type(value) in (int, float) and math.isfinite(value):
+            return float(value)
+        elif kind is Any or (kind is type(value) and kind is not float):
+            return value
+        else:
+            kinds.append(_KINDS[kind])
+    if words and not kinds:
+        raise UserError(f"{key}={value} is not valid. {suggest(str(value), words)}")
+    advice = " In YAML, put it in quotes." if "text" in kinds else ""
+    raise UserError(f"{key} must be {' or '.join(kinds + words)}, not {value!r}.{advice}")
+
+
+@functools.cache
+def _hints(schema: type) -> dict[str, Any]:
+    return typing.get_type_hints(schema)
