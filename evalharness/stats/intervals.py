@@ -1,0 +1,87 @@
+"""One interval for the mean of bounded scores, which holds on few problems as on many.
+
+It is Gaffke's: weigh the scores at random (a flat Dirichlet) together with one more score at the
+worst possible value, and take a quantile of the weighted mean. On right-or-wrong scores that is
+the Clopper-Pearson interval, and on their paired differences the exact McNemar test.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+CONFIDENCE = 0.95
+
+Tally = list[tuple[float, int]]  # each distinct score, and how many problems have it
+
+
+def mean_interval(scores: Iterable[float], lowest: float, highest: float) -> tuple[float, float]:
+    """A 95% interval for the mean of scores that lie between `lowest` and `highest`."""
+    tally = list(Counter(scores).items())
+    # Adding 0.0 turns -0.0 into 0.0.
+    return _lower_limit(tally, lowest), -_lower_limit(_negated(tally), -highest) + 0.0
+
+
+def zero_mean_p_value(scores: Iterable[float], bound: float) -> float:
+    """Two-sided, for scores within ±`bound`: under 0.05 just when their interval leaves out 0."""
+    tally = list(Counter(scores).items())
+    tails = (_chance_below([*side, (-bound, 1)], 0.0) for side in (tally, _negated(tally)))
+    return min(1.0, 2 * min(tails))
+
+
+def _negated(tally: Tally) -> Tally:
+    return [(-score, count) for score, count in tally]
+
+
+def _lower_limit(tally: Tally, lowest: float) -> float:
+    padded = [*tally, (lowest, 1)]
+    low, high = lowest, max(score for score, _ in padded)
+    while high - low > 1e-8:
+        middle = (low + high) / 2
+        if _chance_below(padded, middle) < (1 - CONFIDENCE) / 2:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+def _chance_below(tally: Tally, level: float) -> float:
+    """The chance that the randomly weighted mean is at most `level`.
+
+    The pulls from above and below are sums of exponentials. Each is matched to a gamma by its
+    first two moments, which is exact when one side holds a single distinct score.
+    """
+    up = up_squares = down = down_squares = 0.0
+    for score, count in tally:
+        gap = score - level
+        if gap > 0:
+            up += count * gap
+            up_squares += count * gap * gap
+        else:
+            down -= count * gap
+            down_squares += count * gap * gap
+    if not up or not down:
+        return float(not up)
+    up_scale, down_scale = up_squares / up, down_squares / down
+    return beta_cdf(down_scale / (up_scale + down_scale), up / up_scale, down / down_scale)
+
+
+def beta_cdf(x: float, a: float, b: float) -> float:
+    """The regularised incomplete beta function. Importing scipy's costs more than a stored run."""
+    if x <= 0 or x >= 1:
+        return float(x >= 1)
+    if x > (a + 1) / (a + b + 2):  # The fraction converges quickly only below the mode.
+        return 1 - beta_cdf(1 - x, b, a)
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    front = math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
+    # The continued fraction of DLMF 8.17.22, by Lentz's method.
+    fraction, upper, lower = 1.0, 1.0, 0.0
+    for step in range(1, 100_000):
+        m = step // 2
+        term = -(a + m) * (a + b + m) if step % 2 else m * (b - m)
+        term *= x / ((a + step - 1) * (a + step))
+        upper = 1 + term / upper
+        lower = 1 / (1 + term * lower)
+        fraction *= upper * lower
+        if abs(upper * lower - 1) < 1e-13:
+            break
+    return front / fraction
