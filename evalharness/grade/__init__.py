@@ -1,6 +1,6 @@
 """Grade maths answers: find a response's final answer and compare it with the gold."""
 
-from evalharness.grade.grader import equivalent, grade
+from evalharness.grade.grader import equivalent, grade, grade_batch
 from evalharness.grade.verdict import GRADER_VERSION, Outcome, Verdict
 
-__all__ = ["GRADER_VERSION", "Outcome", "Verdict", "equivalent", "grade"]
+__all__ = ["GRADER_VERSION", "Outcome", "Verdict", "equivalent", "grade", "grade_batch"]

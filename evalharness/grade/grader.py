@@ -1,27 +1,75 @@
 """From a response and its gold to a verdict."""
 
-import re
+from collections.abc import Iterable
+from decimal import Decimal
 
+from evalharness.grade.compare.tiers import compare
+from evalharness.grade.extract.final import final_answer
 from evalharness.grade.verdict import Verdict
 
-_BOX = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})+)\}")
-_STATEMENT = re.compile(r"(?:answer is|####):?\s*\$?(-?\d[\d,]*(?:[./]\d+)?)", re.IGNORECASE)
+Gold = str | int | float
 
 
 def grade(
-    response: str, gold: str, *, thinking_open: bool = False, truncated: bool = False
+    response: str, gold: Gold, *, thinking_open: bool = False, truncated: bool = False
 ) -> Verdict:
-    """Whether the final answer that `response` states equals `gold`."""
-    _, closed, text = response.rpartition("</think>")
-    thinking = "<think>" in text or (thinking_open and not closed)
-    found = [] if thinking else _BOX.findall(text) or _STATEMENT.findall(text)
-    if not found:
-        return Verdict("truncated" if truncated else "no_answer", None, "no_statement")
-    if equivalent(found[-1], gold):
-        return Verdict("correct", found[-1], "text")
-    return Verdict("truncated" if truncated else "wrong", found[-1], "text")
+    """Whether the final answer that `response` states equals `gold`.
+
+    `thinking_open` says that the prompt opened a thinking block, and `truncated` that the response
+    was cut off by a token cap. No text raises an exception or runs for long.
+    """
+    if not isinstance(response, str):
+        raise TypeError(f"response must be text, not {type(response).__name__}")
+    gold = _gold_answer(gold)
+    if not gold:
+        return Verdict("error", None, "empty_gold")
+    try:
+        return _grade(response, gold, thinking_open, truncated)
+    except Exception as error:  # A fault of ours must show as one, not as the model's mistake.
+        return Verdict("error", None, f"grader_failed:{type(error).__name__}")
+
+
+def grade_batch(
+    responses: Iterable[str], golds: Iterable[Gold], *, thinking_open: bool = False
+) -> list[Verdict]:
+    """Grade each response against the gold in the same place, in this process."""
+    responses, golds = _listed(responses, "responses"), _listed(golds, "golds")
+    if len(responses) != len(golds):
+        raise ValueError(f"got {len(responses)} responses but {len(golds)} golds; give one each")
+    pairs = zip(responses, golds, strict=True)
+    return [grade(response, gold, thinking_open=thinking_open) for response, gold in pairs]
 
 
 def equivalent(a: str, b: str) -> bool:
-    """Whether two extracted answers are the same answer."""
-    return "".join(a.split()) == "".join(b.split())
+    """Whether two extracted answers are the same answer, whichever is taken as the gold."""
+    return compare(a, b)[0] and compare(b, a)[0]
+
+
+def _grade(response: str, gold: str, thinking_open: bool, truncated: bool) -> Verdict:
+    found = final_answer(response, thinking_open=thinking_open, truncated=truncated)
+    if found.answer is None:
+        return Verdict("truncated" if truncated else "no_answer", None, found.rule)
+    same, rule = compare(found.answer, gold)
+    if same:
+        return Verdict("correct", found.answer, f"{found.rule}:{rule}")
+    if found.nearby_boxes and compare(found.nearby_boxes, gold)[0]:
+        return Verdict("correct", found.nearby_boxes, "boxes:list")
+    return Verdict("truncated" if truncated else "wrong", found.answer, f"{found.rule}:{rule}")
+
+
+def _gold_answer(gold: Gold) -> str:
+    """The gold as text. Datasets also store it as a number, or at the end of a worked solution."""
+    if isinstance(gold, float):
+        return format(Decimal(str(gold)), "f")
+    if gold is None:
+        raise TypeError("gold must be text or a number, not None")
+    text = str(gold).strip()
+    if "\\boxed" in text or "####" in text:
+        return final_answer(text, thinking_open=False, truncated=False).answer or text
+    return text
+
+
+def _listed(values: Iterable, name: str) -> list:
+    if isinstance(values, str):
+        raise TypeError(f"{name} must be a list, not one string")
+    return list(values)

@@ -1,0 +1,132 @@
+"""Equality and order of expressions, and proportion between them."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+
+from evalharness.grade.compare import numeric
+from evalharness.grade.compare.numeric import Budget, Evaluation, TooLarge, Undefined, Value
+from evalharness.grade.compare.tree import Node, difference, negated, quotient
+
+INFINITY = Node("constant", text=r"\infty")
+_LEAST_PRECISION = 400
+_LEAST_POINTS = 3
+
+# mpmath keeps its precision and its digits of pi in shared state.
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+@contextmanager
+def arithmetic() -> Iterator["Arithmetic"]:
+    with _lock:
+        yield Arithmetic()
+
+
+class Arithmetic:
+    """The sums behind one verdict, which share one budget."""
+
+    def __init__(self) -> None:
+        self.budget = Budget()
+        self.used_sympy = False
+
+    def equal(self, a: Node, b: Node) -> bool:
+        """Whether two expressions have the same value, at every sample point if they vary."""
+        if a == b:
+            return True
+        gap = difference(a, b)
+        points = numeric.POINTS if gap.variables() else 1
+        agreed = agreed_off_the_reals = 0
+        too_large = differed_off_the_reals = False
+        for point in range(points):
+            try:
+                value, evaluation = self._value(gap, point)
+            except Undefined:
+                continue
+            except TooLarge:
+                too_large = True
+                continue
+            if points > 1 and evaluation.left_the_reals:
+                # ln(x^2) is 2 ln(x) wherever both are real, and no one means more than that.
+                agreed_off_the_reals += not value
+                differed_off_the_reals |= bool(value)
+            elif value:
+                return False
+            else:
+                agreed += 1
+        if agreed + (0 if differed_off_the_reals else agreed_off_the_reals) >= min(
+            points, _LEAST_POINTS
+        ):
+            return True
+        if not too_large:
+            return False
+        from evalharness.grade.compare.symbolic import same_symbolically
+
+        self.used_sympy = True
+        return same_symbolically(a, b, self.budget)
+
+    def order(self, a: Node, b: Node) -> int:
+        """The sign of a - b, where either may be infinite. Raises Undefined if there is none."""
+        ends = [(node == INFINITY) - (node == negated(INFINITY)) for node in (a, b)]
+        if any(ends):
+            return (ends[0] > ends[1]) - (ends[0] < ends[1])
+        if self.equal(a, b):
+            return 0
+        try:
+            value, _ = self._value(difference(a, b), 0)
+        except TooLarge as error:
+            raise Undefined from error
+        if value.imag:
+            raise Undefined
+        return 1 if value.real > 0 else -1
+
+    def scale(self, a: Node, b: Node) -> int:
+        """The sign of c if a = c * b for a constant c other than zero, and otherwise 0."""
+        ratio = quotient(a, b)
+        for point in range(numeric.POINTS):
+            try:
+                value, _ = self._value(ratio, point)
+            except (Undefined, TooLarge):
+                continue
+            if value and self.equal(ratio, _at(ratio, point)):
+                return 1 if value.real > 0 else -1
+            break
+        return 0
+
+    def _value(self, node: Node, point: int) -> tuple[Value, Evaluation]:
+        """Evaluate with enough bits that no term is lost beside a larger one."""
+        precision = _LEAST_PRECISION
+        while True:
+            numeric.context.prec = precision
+            evaluation = Evaluation(point, self.budget)
+            try:
+                value = evaluation.value(node)
+            except Undefined:
+                if not evaluation.inexact or _needed(evaluation) <= precision:
+                    raise
+            else:
+                if not evaluation.inexact or _needed(evaluation) <= precision:
+                    return value, evaluation
+            if evaluation.span > numeric.MOST_SPAN:
+                raise TooLarge
+            precision = _needed(evaluation) + numeric.GUARD_BITS
+
+
+def _needed(evaluation: Evaluation) -> int:
+    return 3 * evaluation.span + 4 * numeric.GUARD_BITS
+
+
+def _at(expression: Node, point: int) -> Node:
+    """`expression` with each variable replaced by its value at a sample point."""
+
+    def fixed(node: Node) -> Node:
+        if node.kind != "variable":
+            return node
+        value: Fraction = numeric.sample(node.text, point)
+        return Node("number", text=str(value))
+
+    return expression.rewritten(fixed)

@@ -1,0 +1,74 @@
+"""Answers that are read as they stand: rationals, choice letters, clock times and numerals in a base.
+
+Each comparison gives None unless the answers are of its kind.
+"""
+
+import re
+from fractions import Fraction
+
+from evalharness.grade.vocabulary import NUMBERS
+
+_DECIMAL = r"([0-9]*\.?[0-9]+)"
+_RATIONAL = re.compile(
+    rf"([-+]?) ?(?:{_DECIMAL}(?: / {_DECIMAL})?|\\frac \{{ (-?) ?{_DECIMAL} \}} \{{ {_DECIMAL} \}})"
+)
+_LETTER = re.compile(r"\(? ?([A-J]) ?\)?|\(([a-j])\)")
+_CHOICE = re.compile(
+    r"(?:(?i:option|choice|answer:?) )?(?:\( ?([A-Ja-j]) ?\)|([A-J])(?: ?[.):]| -(?= [A-Za-z]{3})|$)|([a-e])\)?$)(.*)"
+)
+_OTHER_CHOICE = re.compile(r"\([A-J]\)|\b[A-J]\)|(?:\b(?:or|and)|[,/&]) ?[B-J]\b|\b(?:or|and) A$")
+_CLOCK = re.compile(r"(\d\d?)(?: ?: ?([0-5]\d))?(?: ?([ap])\.? ?m| o'clock)?", re.IGNORECASE)
+_BASE = re.compile(
+    r"(-?)\(? ?([0-9A-Fa-f]+(?:\.[0-9A-F]+)?) ?\)?"
+    r"(?: ?_ ?\{? ?\(?(\w+)\)? ?\}?| \(?(?:in )?base[ -](\w+) ?\)?)?"
+)
+
+
+def rational(tokens: tuple[str, ...]) -> Fraction | None:
+    match = _RATIONAL.fullmatch(" ".join(tokens))
+    if match is None:
+        return None
+    top, bottom = Fraction(match[2] or match[5]), Fraction(match[3] or match[6] or 1)
+    sign = -1 if (match[1] == "-") != (match[4] == "-") else 1
+    return sign * top / bottom if bottom else None
+
+
+def same_choice(answer: str, gold: str) -> bool | None:
+    """A letter, which may be followed by the option's text but not by another letter."""
+    letter, choice = _LETTER.fullmatch(gold), _CHOICE.fullmatch(answer)
+    if letter is None or choice is None:
+        return None
+    chosen = choice[1] or choice[2] or choice[3]
+    return chosen.upper() == (letter[1] or letter[2]).upper() and not _OTHER_CHOICE.search(
+        choice[4]
+    )
+
+
+def same_time(answer: str, gold: str) -> bool | None:
+    """An a.m. or p.m. may be left out, but not changed. Times are never scaled as ratios are."""
+    a, b = _CLOCK.fullmatch(answer), _CLOCK.fullmatch(gold)
+    if not (a and b and (a[3] or b[3] or (a[2] and b[2]))):
+        return None
+    hours = [int(time[1]) for time in (a, b)]
+    halves = [
+        (time[3] or ("p" if hour > 12 else "a" if hour == 0 else "")).lower()
+        for time, hour in zip((a, b), hours, strict=True)
+    ]
+    if all(halves):
+        same_hour = halves[0] == halves[1] and hours[0] % 12 == hours[1] % 12 and max(hours) < 24
+    else:
+        same_hour = hours[0] == hours[1]
+    return same_hour and int(a[2] or 0) == int(b[2] or 0)
+
+
+def same_in_base(answer: str, gold: str) -> bool | None:
+    """The base may be left out, but not changed."""
+    a, b = _BASE.fullmatch(answer), _BASE.fullmatch(gold)
+    if not (a and b):
+        return None
+    names = [(match[3] or match[4] or "").lower() for match in (a, b)]
+    bases = {str(NUMBERS.get(name, name)) for name in names if name}
+    if not bases or not (any(map(str.isdigit, a[2] + b[2])) or bases == {"16"}):
+        return None  # a_1 is a variable.
+    digits = {match[1] + match[2].upper().lstrip("0") for match in (a, b)}
+    return len(bases) == len(digits) == 1

@@ -1,0 +1,118 @@
+"""Strip an answer of everything that only changes how it looks."""
+
+import re
+import unicodedata
+
+TEXT_MARK = '"'  # Put before each word that was set as text, and so is not a run of variables.
+
+_SYMBOLS = {
+    **dict.fromkeys("−–—‐‑‒", "-"),
+    **dict.fromkeys("×·⋅∙∗", "*"),
+    **dict.fromkeys("÷⁄∕", "/"),
+    **dict.fromkeys('€£¥₹"“”`\u200b\ufeff', ""),
+    **dict.fromkeys("º˚", "°"),
+    **{"、": ",", "。": ".", "’": "'", "⟨": "(", "⟩": ")", "∣": "|", "~": " "},
+    # Escapes that JSON, YAML or Python read into LaTeX written with single backslashes.
+    **{"\f": r"\f", "\b": r"\b"},
+}
+_COMMANDS = {
+    "π": "pi", "√": "sqrt", "∛": "cbrt", "∞": "infty", "±": "pm", "∓": "mp", "≤": "le", "⩽": "le",
+    "≥": "ge", "⩾": "ge", "≠": "ne", "≈": "approx", "∪": "cup", "∩": "cap", "∈": "in",
+    "∖": "setminus", "∅": "emptyset", "ℝ": "reals", "⌊": "lfloor", "⌋": "rfloor", "⌈": "lceil",
+    "⌉": "rceil", "∠": "angle", "α": "alpha", "β": "beta", "γ": "gamma", "θ": "theta",
+    "λ": "lambda", "μ": "mu", "φ": "phi", "ω": "omega", "…": "dots", "或": "lor",
+}  # fmt: skip
+_UNICODE = str.maketrans(_SYMBOLS | {sign: rf"\{name} " for sign, name in _COMMANDS.items()})
+
+_SYNONYMS = {
+    "": "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr displaystyle textstyle "
+    "rm bf it mathbf boldsymbol bm mathit boxed fbox underline angle triangle euro pounds",
+    " ": "quad qquad enspace thinspace space",
+    "*": "cdot times ast",
+    "/": "div",
+    "<": "lt",
+    ">": "gt",
+    "(": "langle",
+    ")": "rangle",
+    "|": "vert lvert rvert mid",
+    ":": "colon",
+    "°": "degree textdegree",
+    r"\{": "lbrace",
+    r"\}": "rbrace",
+    r"\frac": "dfrac tfrac cfrac nicefrac",
+    r"\binom": "dbinom tbinom",
+    r"\le": "leq leqslant",
+    r"\ge": "geq geqslant",
+    r"\ne": "neq",
+    r"\lor": "vee",
+    r"\setminus": "backslash smallsetminus",
+    r"\emptyset": "varnothing",
+    r"\dots": "ldots cdots",
+    r"\phi": "varphi",
+    r"\overline": "bar",
+}
+_CANONICAL = {name: meaning for meaning, names in _SYNONYMS.items() for name in names.split()}
+_COMMAND = re.compile(r"\\([A-Za-z]+)")
+_TEXT = re.compile(
+    r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|math(?:rm|sf|tt)|operatorname|emph)\s*\{([^{}]*)\}"
+)
+_FONT = re.compile(r"\\(?:mathbf|boldsymbol|bm|mathit|boxed|fbox|underline)\s*\{([^{}]*)\}")
+
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"\\\\(?:\[\d\w*\])?", r" \\cr "),
+        (r"(?<=\d)(?:,\\!\s*|\{,\}\s*|\\[, ]| )(?=\d{3}(?![\d/]))", "\0"),
+        (r"\\[$%!()[\]]|[$%]|\\(?:left|right)\.|\\color\{\w+\}", ""),
+        (r"\\[,;: \n]", " "),
+        (r"\\mathbb\s*\{?R\}?|\\R\b", r"\\reals "),
+        (r"\^\s*(?:\\circ|\{\s*(?:\\circ|o)\s*\})|\\circ\b", "°"),
+        (r"^\s*\*\*(.+)\*\*\s*$", r"\1"),
+        (r"\*\*", "^"),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"\+/-", r"\\pm "),
+        (r"\\not\s*=| != ", r"\\ne "),
+    ]
+]
+
+
+def strip_markup(answer: str) -> str:
+    """`answer` in ASCII LaTeX, with one spelling for each command and no fonts or delimiters."""
+    text = answer if answer.isascii() else _spelt_out(answer)
+    text = text.translate(_UNICODE)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("⁄", "/")
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    text = _join_digit_groups(text)
+    for _ in range(3 if "\\" in text else 0):  # Fonts nest, though never deeply.
+        text = _TEXT.sub(_marked_words, _FONT.sub(r" \1 ", text))
+    text = _COMMAND.sub(_canonical_command, text)
+    return " ".join(text.split()).rstrip(".,; ")
+
+
+def _spelt_out(text: str) -> str:
+    """Write raised, lowered and fraction characters in LaTeX, before NFKC flattens them."""
+
+    def flat(match: re.Match[str]) -> str:
+        return unicodedata.normalize("NFKC", match[0])
+
+    text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁿˣ]+", lambda match: f"^{{{flat(match)}}}", text)
+    text = re.sub("[₀-₉ₙ]+", lambda match: f"_{{{flat(match)}}}", text)
+    return re.sub("[¼-¾⅐-⅞]", lambda match: r"\frac{" + flat(match).replace("⁄", "}{") + "}", text)
+
+
+def _join_digit_groups(text: str) -> str:
+    """Remove the separators marked above, where they split a numeral into thousands."""
+    grouped = r"(?<![\d^_\0])(?<!frac)\d{1,3}(?:\0\d{3})+"
+    return re.sub(grouped, lambda match: match[0].replace("\0", ""), text).replace("\0", " ")
+
+
+def _marked_words(match: re.Match[str]) -> str:
+    return " " + re.sub(r'(?<![\\A-Za-z"])(?=[A-Za-z])', TEXT_MARK, match[1]) + " "
+
+
+def _canonical_command(match: re.Match[str]) -> str:
+    meaning = _CANONICAL.get(match[1])
+    return match[0] if meaning is None else meaning or " "

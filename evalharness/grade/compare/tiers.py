@@ -1,0 +1,91 @@
+"""Compare two answers by the cheapest means that settles it."""
+
+import re
+from functools import lru_cache
+
+from evalharness.grade.compare.literals import rational, same_choice, same_in_base, same_time
+from evalharness.grade.compare.markup import TEXT_MARK, strip_markup
+from evalharness.grade.compare.tokens import tokenize
+from evalharness.grade.compare.tree import Node
+
+LONGEST_ANSWER = 2000  # Characters. A longer answer must match its gold letter for letter.
+MOST_BRACES = 300
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_OPTION_LABEL = re.compile(r'\( ?"?[A-E] ?\):? (?=[-\d\\])')
+_MAY_BE_LIST = re.compile(r"\d,[1-9]\d\d")
+_LITERALS = (("choice", same_choice), ("time", same_time), ("base", same_in_base))
+
+
+def compare(answer: str, gold: str) -> tuple[bool, str]:
+    """Whether `answer` says what `gold` does, and the name of the rule that decided."""
+    answer, gold = answer.strip(), gold.strip()
+    if answer == gold:
+        return True, "text"
+    if _INTEGER.fullmatch(answer) and _INTEGER.fullmatch(gold):
+        return False, "number"
+    if any(len(text) > LONGEST_ANSWER or text.count("{") > MOST_BRACES for text in (answer, gold)):
+        return False, "too_long"
+
+    answer, gold = _stripped(answer), _stripped(gold)
+    plain = answer.replace(TEXT_MARK, ""), gold.replace(TEXT_MARK, "")
+    for rule, same_literal in _LITERALS:
+        if (same := same_literal(*plain)) is not None:
+            return same, rule
+    if all(text.isalpha() for text in plain) and _are_words(answer, gold):
+        return plain[0].casefold() == plain[1].casefold(), "text"
+    if (label := _OPTION_LABEL.match(answer)) and not _OPTION_LABEL.match(gold):
+        answer = answer[label.end() :]
+
+    same, rule = _compare_tokens(_tokens(answer, True), _tokens(gold, True))
+    if not same and "," in answer and "," in gold:
+        # "120,240" is also a list of two numbers, if the other side is a list.
+        readings = [_tokens(text, not _MAY_BE_LIST.search(text)) for text in (answer, gold)]
+        either_is_list = any("," in _tokens(text, True) for text in (answer, gold))
+        if either_is_list and _MAY_BE_LIST.search(f"{answer} {gold}"):
+            return _compare_tokens(*readings)
+    return same, rule
+
+
+def _are_words(answer: str, gold: str) -> bool:
+    """Whether two runs of letters are to be spelt alike, not multiplied: BCA is not ABC."""
+    longest = max(len(text.removeprefix(TEXT_MARK)) for text in (answer, gold))
+    return longest > 1 and not (
+        answer.islower() and gold.islower() and TEXT_MARK not in answer + gold
+    )
+
+
+def _compare_tokens(answer: tuple[str, ...], gold: tuple[str, ...]) -> tuple[bool, str]:
+    if answer == gold:
+        return bool(answer), "text"
+    value, gold_value = rational(answer), rational(gold)
+    if value is not None and gold_value is not None:
+        return value == gold_value, "number"
+    tree, gold_tree = _tree(answer), _tree(gold)
+    if tree is None or gold_tree is None:
+        return _spelling(answer) == _spelling(gold), "text"
+
+    from evalharness.grade.compare.shapes import same_tree
+
+    return same_tree(tree, gold_tree)
+
+
+def _spelling(tokens: tuple[str, ...]) -> str:
+    """What must match where the notation is beyond the parser. A leading "x =" is still ignored."""
+    text = re.sub(r"\{ (\S+) \}", r"\1", " ".join(tokens))
+    return re.sub(r"^\\?[A-Za-z]+ (?:\\sub\w* )?= (?!.*=)", "", text)
+
+
+_stripped = lru_cache(maxsize=4096)(strip_markup)
+
+
+@lru_cache(maxsize=4096)
+def _tokens(text: str, thousands: bool) -> tuple[str, ...]:
+    return tokenize(text, thousands=thousands)
+
+
+@lru_cache(maxsize=512)
+def _tree(tokens: tuple[str, ...]) -> Node | None:
+    from evalharness.grade.compare.parser import parse
+
+    return parse(tokens)

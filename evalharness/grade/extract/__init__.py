@@ -1,0 +1,1 @@
+"""Find the final answer that a response states."""
