@@ -1,1 +1,33 @@
 """Evaluate and rank language models."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from evalharness.results.run_folder import Run
+
+__all__ = ["evaluate"]
+
+
+def evaluate(
+    *overrides: str | Iterable[str] | Mapping[str, Any],
+    config_dir: "str | Path | None" = None,
+    quiet: bool = False,
+    **keys: Any,
+) -> "Run":
+    """Run one evaluation, with the command line's overrides, and write its folder.
+
+        run = evaluate("model.path=ckpts/step-500", "dataset=gsm8k", limit=100)
+        run.summary["accuracy"], run.samples[0]["response"], run.folder
+
+    Overrides are strings, lists of them, mappings or keywords. The result also unpacks as
+    `summary, samples`. Bad input raises `evalharness.errors.UserError`.
+    """
+    # Imported here because grading workers and the other commands import this package too.
+    from evalharness.config.evaluate import COMMAND
+    from evalharness.config.overrides import as_overrides
+    from evalharness.pipeline import run
+
+    return run(COMMAND.compose(as_overrides([*overrides, keys]), config_dir), quiet)

@@ -2,6 +2,7 @@
 
 import re
 import typing
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,7 +12,7 @@ from evalharness.config.schema import alternatives
 from evalharness.errors import UserError
 
 # One item of a comma-separated list: quoted, in brackets, or bare.
-_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|\[[^\]]*\]|[^,]*?)\s*(?:,|$)""")
+_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|\[[^\]]*\]|[^,]*?)\s*(?:,|\Z)""")
 
 
 def read_value(key: str, text: str, hint: Any) -> Any:
@@ -41,6 +42,30 @@ def sweep_values(key: str, text: str, hint: Any) -> list[str]:
     if not override.is_discrete_sweep():
         raise UserError(f"{key}={text} has no list of values. Write a,b,c or range(0,5).")
     return list(override.sweep_string_iterator())
+
+
+def as_overrides(items: Iterable[Any]) -> list[str]:
+    """Strings, lists and mappings from a Python caller, as a command line would give them."""
+    overrides = []
+    for item in items:
+        if isinstance(item, str):
+            overrides.append(item)
+        elif isinstance(item, Mapping):
+            for key, value in item.items():
+                if isinstance(value, Mapping):
+                    overrides += as_overrides([{f"{key}.{name}": value[name] for name in value}])
+                else:
+                    overrides.append(f"{key}={_typed(value)}")
+        else:
+            overrides += as_overrides(item)
+    return overrides
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        items = (f'"{item}"' if "'" in str(item) else f"'{item}'" for item in value)
+        return f"[{','.join(items)}]"
+    return "null" if value is None else str(value)
 
 
 def split_commas(text: str) -> list[str]:

@@ -1,6 +1,8 @@
 """New folders and whole files: nothing is overwritten, and nothing is left half written."""
 
 import contextlib
+import fcntl
+import hashlib
 import itertools
 import json
 import os
@@ -11,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from evalharness.errors import UserError
+
+_MARKER = ".unfinished"
 
 
 def slug(text: str) -> str:
@@ -39,6 +43,40 @@ def new_folder(runs: str | Path, out: str | Path | None, *labels: str) -> Path:
 
 
 @contextlib.contextmanager
+def claimed_folder(runs: str, out: str | None, labels: list[str], job: str) -> Iterator[Path]:
+    """A `new_folder` for a long job, which the same `job` may take over if this one is cut short.
+
+    Until the block succeeds, the folder holds a locked marker that names the job.
+    """
+    name = hashlib.sha256(job.encode(errors="replace")).hexdigest()
+    resumed = out is not None and Path(out, _MARKER).expanduser().is_file()
+    folder = Path(str(out)).expanduser() if resumed else new_folder(runs, out, *labels)
+    marker = folder / _MARKER
+    with marker.open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another run is writing to {folder}. Choose another out=.") from None
+        except OSError:  # Some network file systems have no locks.
+            pass
+        if marker.read_text() != name and len(list(folder.iterdir())) > 1:
+            raise _not_empty(folder)
+        for scratch in folder.rglob(".*.tmp"):
+            scratch.unlink()
+        try:
+            marker.write_text(name)
+            yield folder
+        except BaseException:
+            if list(folder.iterdir()) == [marker]:
+                marker.unlink()
+                if out is None:
+                    with contextlib.suppress(OSError):
+                        folder.rmdir()
+            raise
+        marker.unlink()
+
+
+@contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """A scratch path to write to, which becomes `path` only if the block succeeds."""
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
@@ -61,7 +99,11 @@ def write_json(path: Path, value: Any) -> None:
 def _empty_folder(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):
-        raise UserError(f"{folder} is not empty. Give out= a new folder, or leave it out.")
+        raise _not_empty(folder)
     if not os.access(folder, os.W_OK):
         raise PermissionError(0, "Permission denied")
     return folder
+
+
+def _not_empty(folder: Path) -> UserError:
+    return UserError(f"{folder} is not empty. Give out= a new folder, or leave it out.")

@@ -5,7 +5,7 @@ The summary is written last, so a folder that has one is whole.
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,10 @@ class Run:
     folder: Path
     summary: dict[str, Any]
     samples: list[dict[str, Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        """So that `summary, samples = run` works."""
+        return iter((self.summary, self.samples))
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, accuracy={self.summary.get('accuracy')})"

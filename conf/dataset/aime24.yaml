@@ -1,0 +1,3 @@
+name: aime24
+hub: HuggingFaceH4/aime_2024
+split: train

@@ -1,0 +1,3 @@
+name: aime25
+hub: math-ai/aime25
+split: test

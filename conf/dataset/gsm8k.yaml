@@ -1,0 +1,5 @@
+name: gsm8k
+hub: openai/gsm8k
+subset: main
+split: test
+train_split: train

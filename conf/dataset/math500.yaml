@@ -1,0 +1,3 @@
+name: math500
+hub: HuggingFaceH4/MATH-500
+split: test

@@ -1,0 +1,5 @@
+name: boxed
+template: |-
+  {problem}
+
+  Reason step by step, and put the final answer in \boxed{}.

@@ -1,0 +1,2 @@
+# Chosen by prompt.template=.
+template: ???

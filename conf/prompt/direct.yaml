@@ -1,0 +1,5 @@
+name: direct
+template: |-
+  {problem}
+
+  Show no working. Reply with only the final answer, in \boxed{}.

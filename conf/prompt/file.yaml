@@ -1,0 +1,2 @@
+# Chosen by prompt.path=.
+path: ???

@@ -1,0 +1,2 @@
+name: plain
+template: '{problem}'

@@ -1,0 +1,33 @@
+"""python -m evalharness"""
+
+import gc
+
+from evalharness.config.command import Cell
+from evalharness.config.evaluate import COMMAND, EvaluateConfig
+
+
+# The pipeline is imported late, so that --help and config errors answer at once.
+def run_one(config: EvaluateConfig) -> int:
+    from evalharness.pipeline import run
+
+    return 0 if run(config).summary["complete"] else 1
+
+
+def run_many(cells: list[Cell[EvaluateConfig]]) -> int:
+    from evalharness.sweep import run_sweep
+
+    return 0 if run_sweep(cells) else 1
+
+
+def main() -> None:
+    # Importing torch makes a million objects that the collector would walk again and again,
+    # and once more at exit.
+    gc.set_threshold(200_000)
+    try:
+        COMMAND.main(run_one, run_many)
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    main()

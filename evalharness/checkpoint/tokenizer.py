@@ -1,0 +1,98 @@
+"""Text to tokens and back, with the checkpoint's chat template and end tokens."""
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from evalharness.checkpoint.chat_template import ChatTemplate
+from evalharness.errors import UserError
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        self.file = folder / "tokenizer.json"
+        if not self.file.is_file():
+            raise UserError(
+                f"{folder} has no tokenizer.json. Save the tokenizer beside the weights: "
+                "AutoTokenizer.from_pretrained(BASE_MODEL).save_pretrained(FOLDER)."
+            )
+        try:
+            self._backend = tokenizers.Tokenizer.from_file(str(self.file))
+        except Exception as error:  # The library raises nothing narrower.
+            raise UserError(f"{self.file} is damaged: {error}") from None
+        # A tokenizer saved during training keeps these, and would cut prompts silently.
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._folder = folder
+        self._config = _read_json(folder / "tokenizer_config.json")
+        named = _read_json(folder / "special_tokens_map.json") | self._config
+        self._special = {
+            name: token["content"] if isinstance(token, dict) else token
+            for name, token in named.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Exactly these texts, with no token added."""
+        return [one.ids for one in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        return self._backend.decode(token_ids, skip_special_tokens=False)
+
+    def decode_all(self, responses: list[Sequence[int]]) -> list[str]:
+        return self._backend.decode_batch(responses, skip_special_tokens=False)
+
+    @functools.cached_property
+    def start_ids(self) -> list[int]:
+        """What the tokenizer puts before raw text: a BOS, or nothing."""
+        encoding = self._backend.encode("a")
+        return encoding.ids[: [*encoding.special_tokens_mask, 0].index(0)]
+
+    @functools.cached_property
+    def chat_template(self) -> ChatTemplate | None:
+        file = self._folder / "chat_template.jinja"
+        source = file.read_text(encoding="utf-8") if file.is_file() else None
+        source = source or self._config.get("chat_template")
+        source = source or _read_json(self._folder / "chat_template.json").get("chat_template")
+        if isinstance(source, list):
+            source = {entry["name"]: entry["template"] for entry in source}.get("default")
+        return ChatTemplate(source, self._special) if source else None
+
+    def end_ids(self, chat: bool, extra: Sequence[str] = ()) -> frozenset[int]:
+        """Every end token that the checkpoint declares anywhere, and the user's `extra` ones."""
+        ids = []
+        for name in ("config.json", "generation_config.json"):
+            declared = _read_json(self._folder / name).get("eos_token_id")
+            ids += declared if isinstance(declared, list) else [declared]
+        if "eos_token" in self._special:
+            ids.append(self._backend.token_to_id(self._special["eos_token"]))
+        if chat:
+            ids.append(self._end_of_turn())
+        for token in extra:
+            ids.append(self._backend.token_to_id(token))
+            if ids[-1] is None:
+                raise UserError(f"model.end_tokens: '{token}' is not one token. Use prompt.stop=.")
+        return frozenset(one for one in ids if one is not None)
+
+    def _end_of_turn(self) -> int | None:
+        """The special token that closes a reply. Models tuned from a base often omit it."""
+        assert self.chat_template
+        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}]
+        try:
+            _, found, after = self.chat_template.render(turns, open_turn=False).rpartition("REPLY")
+        except UserError:
+            return None
+        added = self._backend.get_added_tokens_decoder().items()
+        closers = (id for id, token in added if token.special and after.startswith(token.content))
+        return next(closers, None) if found else None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is not a valid JSON object: {error}") from None

@@ -1,0 +1,127 @@
+"""Rows become problems, and every fault in them is named before any weights load."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from evalharness.config.evaluate import DatasetConfig
+from evalharness.data.rows import BadRow, Row, as_text, find_column
+from evalharness.errors import UserError
+
+_USUAL_NAMES = {
+    "problem": ["problem", "question", "prompt", "query"],
+    "answer": ["answer", "final_answer", "expected_answer", "gold", "ground_truth", "target"],
+    "id": ["id", "unique_id", "problem_id", "question_id"],
+}
+_FAULTS_SHOWN = 5
+# GSM8K's answers are worked solutions that end with this line.
+_LAST_LINE = re.compile(r"(?:^|\s)####[ \t]*([^\n#]+)\Z")
+_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    id: str
+    text: str
+    gold: str
+    solution: str  # what a few-shot example replies
+    columns: dict[str, Any]  # the dataset's other columns
+
+    @property
+    def hash(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()[:16]
+
+
+def column_names(config: DatasetConfig) -> dict[str, list[str]]:
+    """For each role, the names that its column may have."""
+    chosen = {role: getattr(config, f"{role}_column") for role in _USUAL_NAMES}
+    return {role: [name] if name else _USUAL_NAMES[role] for role, name in chosen.items()}
+
+
+def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str) -> list[Problem]:
+    rows = list(rows)
+    names = dict.fromkeys(name for row in rows if isinstance(row, Row) for name in row.values)
+    columns = _choose_columns(list(names), config, source) if names else {}
+    problems: list[Problem] = []
+    places: dict[str, str] = {}
+    faults = []
+    for number, row in enumerate(rows):
+        if isinstance(row, BadRow):
+            faults.append(f"{row.place}: {row.fault}")
+            continue
+        problem = _problem(row, columns, number)
+        if fault := _fault(problem, places):
+            faults.append(f"{row.place}: {fault}")
+        places.setdefault(problem.id, row.place)
+        problems.append(problem)
+    if faults:
+        more = [f"and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
+        raise UserError("\n  ".join([f"Mend these in {source}:", *faults[:_FAULTS_SHOWN], *more]))
+    if not problems:
+        raise UserError(f"{source} has no problems in it.")
+    return problems
+
+
+def _choose_columns(names: list[str], config: DatasetConfig, source: str) -> dict[str, str]:
+    columns = {}
+    for role, wanted in column_names(config).items():
+        if role == "id" and config.id_column == "none":
+            continue
+        if (name := find_column(names, wanted)) is not None:
+            columns[role] = name
+        elif role != "id" or config.id_column:
+            found = ", ".join(repr(name[:40]) for name in names[:12])
+            raise UserError(
+                f"{source} has no '{wanted[0]}' column; it has {found}. "
+                f"Name the right one with dataset.{role}_column=."
+            )
+    if solution := find_column(names, ["solution"]):
+        columns["solution"] = solution
+    return columns
+
+
+def _problem(row: Row, columns: dict[str, str], number: int) -> Problem:
+    cells = {role: as_text(row.values.get(name)).strip() for role, name in columns.items()}
+    used = [name for role, name in columns.items() if role != "solution"]
+    return Problem(
+        id=cells.get("id", str(number)),
+        text=cells["problem"].replace("\r\n", "\n"),
+        gold=_gold(cells["answer"]),
+        solution=cells.get("solution") or cells["answer"],
+        columns={
+            name: value
+            for name, value in row.values.items()
+            # `unique_id` and the like stay, since people join on them.
+            if name not in used or (name == columns.get("id") and name.lower() != "id")
+        },
+    )
+
+
+def _gold(answer: str) -> str:
+    if not (last_line := _LAST_LINE.search(answer)):
+        return answer
+    gold = last_line[1].strip()
+    return gold.replace(",", "") if _THOUSANDS.fullmatch(gold) else gold
+
+
+def _fault(problem: Problem, places: dict[str, str]) -> str | None:
+    if not problem.text:
+        return "the problem is empty"
+    if not problem.gold:
+        return "the answer is empty"
+    if not problem.id:
+        return "the id is empty (dataset.id_column=none numbers the rows instead)"
+    if problem.id in places:
+        return (
+            f"the id '{problem.id}' is also on {places[problem.id]} "
+            "(dataset.id_column=none numbers the rows instead)"
+        )
+    if re.search(r"[\x08\x0c]|[\t\r][a-z]", problem.gold):
+        return r"the answer holds a control character; in JSON, write \frac as \\frac"
+    try:
+        "".join([problem.text, problem.gold, *map(as_text, problem.columns.values())]).encode()
+    except UnicodeEncodeError:
+        return "half of a Unicode pair, such as \\ud83d, stands alone"
+    return None

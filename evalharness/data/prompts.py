@@ -1,0 +1,116 @@
+"""Problems become prompts: the template, few-shot examples, the chat template, token ids."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalharness.checkpoint.chat_template import ChatTemplate, Message
+from evalharness.checkpoint.tokenizer import Tokenizer
+from evalharness.config.evaluate import ModelConfig, PromptConfig
+from evalharness.data.problems import Problem
+from evalharness.errors import UserError
+
+PLACEHOLDER = "{problem}"
+# A tab or carriage return before a letter is what is left of \text or \right.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)|(?<=[^\n\t])\t(?=[a-z])")
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    text: str  # exactly as the model sees it
+    token_ids: list[int]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a problem is put to one model."""
+
+    template: str
+    system: str | None
+    chat: ChatTemplate | None
+    thinking: bool | None  # None where there is no switch, or it is left alone
+    shots_as_turns: bool
+
+    def render(self, problem: Problem, examples: Sequence[Problem]) -> str:
+        turns: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
+        for example in examples if self.shots_as_turns else []:
+            turns.append({"role": "user", "content": self._ask(example)})
+            turns.append({"role": "assistant", "content": example.solution})
+        worked = [] if self.shots_as_turns else [self._answered(one) for one in examples]
+        turns.append({"role": "user", "content": "\n\n".join([*worked, self._ask(problem)])})
+        if self.chat:
+            return self.chat.render(turns, self.thinking)
+        return "\n\n".join(turn["content"] for turn in turns)
+
+    def _ask(self, problem: Problem) -> str:
+        return self.template.replace(PLACEHOLDER, problem.text)
+
+    def _answered(self, example: Problem) -> str:
+        gap = "" if self.template[-1].isspace() else " " if self.template[-1] == ":" else "\n"
+        return self._ask(example) + gap + example.solution
+
+
+def read_template(config: PromptConfig) -> str:
+    source, template = f"The prompt '{config.label}'", config.template or ""
+    if config.path:
+        source = config.path
+        try:
+            template = Path(config.path).expanduser().read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise UserError(f"Can't read prompt.path={config.path}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise UserError(f"{config.path} is not UTF-8. Save it as UTF-8.") from None
+        template = template.removesuffix("\n")  # Editors add it.
+    for name, text in ((source, template), ("prompt.system", config.system or "")):
+        if found := _CONTROL.search(text):
+            raise UserError(
+                f"{name} holds the control character {found[0]!r}. Double quotes in YAML turn "
+                "the \\b of \\boxed into one: use single quotes, or a text file."
+            )
+    if PLACEHOLDER not in template:
+        raise UserError(f"{source} has no {PLACEHOLDER}. Put it where the problem should go.")
+    return template
+
+
+def choose_layout(
+    template: str, prompt: PromptConfig, model: ModelConfig, tokenizer: Tokenizer
+) -> Layout:
+    chat = None if model.chat is False else tokenizer.chat_template
+    if chat is None and (model.chat or prompt.shots_as == "chat"):
+        key = "model.chat=true" if model.chat else "prompt.shots_as=chat"
+        raise UserError(f"{key} needs a chat template, and {model.label} has none in use.")
+    has_switch = chat is not None and chat.has_thinking_switch
+    if model.thinking is False and chat and not has_switch and "<think>" in chat.source:
+        raise UserError(f"model.thinking=false, but {model.label}'s template has no such switch.")
+    thinking = model.thinking if has_switch else None
+    return Layout(
+        template, prompt.system, chat, thinking, bool(chat) and prompt.shots_as != "plain"
+    )
+
+
+def make_prompts(
+    problems: Sequence[Problem],
+    examples: Sequence[Problem],
+    layout: Layout,
+    tokenizer: Tokenizer,
+    context: int,
+) -> list[Prompt]:
+    texts = [layout.render(problem, examples) for problem in problems]
+    if layout.chat and layout.system and layout.system.strip() not in texts[0]:
+        raise UserError("This model's chat template drops system prompts. Remove prompt.system.")
+    # A chat template writes its own BOS, and so may a user's template.
+    start_ids = [] if layout.chat else tokenizer.start_ids
+    start = tokenizer.decode(start_ids)
+    prompts = [
+        Prompt(text, ids) if text.startswith(start) else Prompt(start + text, start_ids + ids)
+        for text, ids in zip(texts, tokenizer.encode(texts), strict=True)
+    ]
+    for problem, prompt in zip(problems, prompts, strict=True):
+        if len(prompt.token_ids) >= context:
+            raise UserError(
+                f"The prompt for problem {problem.id} has {len(prompt.token_ids):,} tokens, which "
+                f"leaves no room in the model's context of {context:,}. "
+                f"{'Use fewer shots, or shorten' if examples else 'Shorten'} or remove the problem."
+            )
+    return prompts

@@ -1,0 +1,1 @@
+"""Results for people: progress, terminal tables and the HTML page."""

@@ -1,0 +1,102 @@
+"""A progress bar on a terminal, and plain lines anywhere else.
+
+The generating thread only adds to counters. A thread of our own reads them and draws.
+"""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console, RenderableType
+
+from evalharness.generate.requests import Request
+from evalharness.grade import Verdict
+
+_BAR_SECONDS = 0.5
+_LINE_SECONDS = 10.0
+
+
+class Progress:
+    def __init__(self, samples: int, quiet: bool = False) -> None:
+        self._samples = samples
+        self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False)
+        self._verdicts: list[bool] = []
+        self._started = 0.0
+        self._tokens = self._finished_tokens = self._finished = self._requests = 0
+        self._allowed = 0  # the new tokens that unfinished requests' caps allow
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._draw, daemon=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._over.set()
+        if not self._started:
+            return
+        self._thread.join()
+        self._console.print(self.line(), soft_wrap=True)
+        if error_type and self._finished:
+            self._console.print("Finished samples are stored. The same command resumes.")
+
+    def start(self, requests: Sequence[Request]) -> None:
+        self._requests = len(requests)
+        self._allowed = sum(map(_allowance, requests))
+        self._started = time.perf_counter()
+        self._thread.start()
+
+    def add_tokens(self, count: int) -> None:
+        self._tokens += count
+
+    def finished(self, request: Request, new_tokens: int) -> None:
+        self._finished += 1
+        self._finished_tokens += new_tokens
+        self._allowed -= _allowance(request)
+
+    def graded(self, verdict: Future[Verdict]) -> None:
+        self._verdicts.append(verdict.result().correct)
+
+    def line(self) -> str:
+        speed = self._tokens / (time.perf_counter() - self._started)
+        graded = len(self._verdicts)
+        parts = [f"{graded:,}/{self._samples:,} samples", f"{speed:,.0f} tokens/s"]
+        if graded:
+            parts.append(f"{sum(self._verdicts) / graded:.1%} right")
+        if speed and (left := self._tokens_left()):
+            parts.append(f"{timedelta(seconds=round(left / speed))} left")
+        return ", ".join(parts)
+
+    def _tokens_left(self) -> float:
+        """Rows go on ending at the rate seen so far, and none passes its cap."""
+        most = max(0, self._allowed - (self._tokens - self._finished_tokens))
+        if not self._finished:
+            return most
+        return min(most, (self._requests - self._finished) * self._tokens / self._finished)
+
+    def _draw(self) -> None:
+        if not self._console.is_interactive:
+            while not self._over.wait(_LINE_SECONDS):
+                self._console.print(self.line(), soft_wrap=True)
+            return
+        from rich.live import Live
+
+        with Live(
+            console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
+        ) as live:
+            while not self._over.wait(_BAR_SECONDS):
+                live.update(self._bar(), refresh=True)
+
+    def _bar(self) -> RenderableType:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+
+        row = Table.grid(padding=(0, 1))
+        row.add_row(ProgressBar(self._tokens + self._tokens_left(), self._tokens, 20), self.line())
+        return row
+
+
+def _allowance(request: Request) -> int:
+    return request.max_new_tokens - len(request.generated_ids)

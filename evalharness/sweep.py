@@ -1,0 +1,156 @@
+"""-m: many runs in one process, each model loaded once, ending in one table and one file."""
+
+import dataclasses
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evalharness.config.command import Cell
+from evalharness.config.evaluate import EvaluateConfig
+from evalharness.errors import UserError
+from evalharness.pipeline import run_in
+from evalharness.report import terminal
+from evalharness.results.files import claimed_folder, slug, write_json
+from evalharness.results.run_folder import FORMAT_VERSION, Run, write_parquet
+from evalharness.stats.paired import flipped_verdicts
+from evalharness.workbench import Workbench
+
+# These change nothing but rounding, so the store would answer every cell with the same samples.
+NOISE_KEYS = {"batch_size", "compile", "cache_tokens", "gpu_memory"}
+
+
+@dataclass
+class CellResult:
+    name: str  # of its folder
+    cell: Cell[EvaluateConfig]
+    run: Run | None = None
+    error: str | None = None
+
+
+def run_sweep(cells: list[Cell[EvaluateConfig]]) -> bool:
+    """Whether every cell gave a complete run. One that fails doesn't stop the others."""
+    first = cells[0].config
+    if {"runs", "out"} & cells[0].varied.keys():
+        raise UserError("A sweep has one folder, so runs= and out= take one value. Quote a comma.")
+    width = len(str(len(cells)))
+    results = [CellResult(_name(f"{n:0{width}}", cell), cell) for n, cell in enumerate(cells, 1)]
+    labels = ["sweep", *cells[0].varied]
+    with claimed_folder(first.runs, first.out, labels, repr(cells)) as folder:
+        with Workbench() as workbench:
+            for number, result in enumerate(_grouped_by_model(results), 1):
+                heading = f"\nCell {number} of {len(cells)}: {_label(result.cell)}"
+                terminal.console(stderr=True).print(terminal.printable(heading), style="bold")
+                _run_cell(result, folder, workbench)
+        noise = _noise(results)
+        _write_sweep(folder, results, noise)
+    _show_sweep(folder, results, noise)
+    return all(result.run and result.run.summary["complete"] for result in results)
+
+
+def _name(number: str, cell: Cell[EvaluateConfig]) -> str:
+    shortened = {key: "/".join(value.split("/")[-2:]) for key, value in cell.varied.items()}
+    return "_".join([number, *(slug(f"{key}={value}") for key, value in shortened.items())])[:120]
+
+
+def _label(cell: Cell[EvaluateConfig]) -> str:
+    varied = " ".join(f"{key}={value}" for key, value in cell.varied.items())
+    return varied or cell.config.model.label
+
+
+def _grouped_by_model(results: list[CellResult]) -> list[CellResult]:
+    """Cells that share an engine, together; otherwise in the order typed."""
+    groups: dict[object, list[CellResult]] = {}
+    for result in results:
+        config = result.cell.config
+        engine = [getattr(config, key) for key in ("device", "dtype", "kernels", *NOISE_KEYS)]
+        groups.setdefault((config.model.path, config.model.revision, *engine), []).append(result)
+    return [result for group in groups.values() for result in group]
+
+
+def _run_cell(result: CellResult, folder: Path, workbench: Workbench) -> None:
+    config = result.cell.config
+    if NOISE_KEYS & result.cell.varied.keys():
+        config = dataclasses.replace(config, reuse=False)
+    try:
+        result.run = run_in(folder / result.name, config, workbench, quiet=False)
+    except Exception as error:
+        expected = isinstance(error, UserError | OSError)
+        result.error = str(error) if expected else f"{type(error).__name__}: {error}"
+        message = f"Error: {error}" if expected else traceback.format_exc()
+        terminal.console(stderr=True).print(terminal.printable(message), soft_wrap=True)
+        return
+    for sample in result.run.samples:
+        del sample["response_token_ids"]  # Most of a cell's memory, and already in its folder.
+
+
+def _noise(results: list[CellResult]) -> list[dict[str, Any]]:
+    """Each cell against the first that differs from it in `NOISE_KEYS` alone."""
+    references: dict[object, tuple[CellResult, Run]] = {}
+    noise = []
+    for result in results:
+        if result.run is None:
+            continue
+        rest = tuple(item for item in result.cell.varied.items() if item[0] not in NOISE_KEYS)
+        reference, run = references.setdefault(rest, (result, result.run))
+        if reference is not result:
+            flipped, samples = flipped_verdicts(run.samples, result.run.samples)
+            pairs = zip(run.samples, result.run.samples, strict=False)
+            noise.append(
+                {
+                    "cell": _label(result.cell),
+                    "against": _label(reference.cell),
+                    "samples": samples,
+                    "flipped_verdicts": flipped,
+                    "changed_responses": sum(a["response"] != b["response"] for a, b in pairs),
+                }
+            )
+    return noise
+
+
+def _write_sweep(folder: Path, results: list[CellResult], noise: list[dict[str, Any]]) -> None:
+    rows = []
+    for result in results:
+        if result.run:
+            columns = _cell_columns(result, result.run)
+            rows += [columns | sample | columns for sample in result.run.samples]
+    if rows:
+        write_parquet(folder / "sweep.parquet", rows)
+    cells = [
+        {"folder": result.name, "varied": result.cell.varied, "error": result.error}
+        | {key: result.run and result.run.summary[key] for key in ("accuracy", "stderr")}
+        for result in results
+    ]
+    write_json(
+        folder / "sweep.json", {"format_version": FORMAT_VERSION, "cells": cells, "noise": noise}
+    )
+
+
+def _cell_columns(result: CellResult, run: Run) -> dict[str, Any]:
+    """`prompt` is already a sample's text, so the template's name is `prompt_name`."""
+    columns = {
+        "cell": result.name,
+        "model": run.summary["model"],
+        "dataset": run.summary["dataset"],
+        "prompt_name": run.summary["prompt"],
+    }
+    for key, typed in result.cell.varied.items():
+        if key not in ("model", "dataset", "prompt"):
+            value = getattr(result.cell.config, key, typed)
+            columns[key.replace(".", "_")] = value
+    return columns
+
+
+def _show_sweep(folder: Path, results: list[CellResult], noise: list[dict[str, Any]]) -> None:
+    screen = terminal.console()
+    for result in results:
+        summary = result.run and result.run.summary
+        score = terminal.plus_minus(summary["accuracy"], summary["stderr"]) if summary else "failed"
+        screen.print(terminal.printable(f"{_label(result.cell)}: {score}"))
+    for pair in noise:
+        line = (
+            "Noise: {flipped_verdicts:,} of {samples:,} verdicts flipped and "
+            "{changed_responses:,} responses changed between {against} and {cell}."
+        )
+        screen.print(terminal.printable(line.format(**pair)), soft_wrap=True)
+    screen.print(terminal.printable(f"Saved in {folder}"), soft_wrap=True)
