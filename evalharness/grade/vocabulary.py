@@ -24,16 +24,25 @@ NUMBERS = {name: value for value, name in enumerate(_TO_NINETEEN.split())} | {
     name: 10 * tens for tens, name in enumerate(_TENS.split(), 2)
 }
 
+_ORDINALS = "third fourth fifth sixth seventh eighth ninth tenth"
+DENOMINATORS = {"half": 2, "halves": 2, "quarter": 4} | {
+    name: value for value, name in enumerate(_ORDINALS.split(), 3)
+}
+
+DOUBTS = _words("not never neither nor isn't either or maybe perhaps possibly wrong incorrect")
 # Words that change or doubt the number beside them, and so are never dropped as a unit.
-QUALIFIERS = _words(
-    "not no never neither nor isn't except than least most over under above below between "
-    "either or maybe perhaps possibly unless wrong incorrect negative minus plus squared cubed "
-    "factorial root twice half halves third thirds fourths fifths tenths hundredths thousandths "
-    "millions billions thousands hundreds dozens mod modulo multiple multiples greater"
+QUALIFIERS = DOUBTS | _words(
+    "no except than least most over under above below between unless negative minus plus squared "
+    "cubed factorial root twice half halves third thirds fourths fifths tenths hundredths "
+    "thousandths millions billions thousands hundreds dozens mod modulo multiple multiples greater "
+    "divisible close near nearly almost"
 )
+SHORT_WORDS = _words("am an as at be by do he if in is it me my no of on or so to up we")
 
 # Units too short to be told from a product of variables by their spelling.
-SHORT_UNITS = _words("cm mm km kg mg ml mL ft in yd mi lb lbs oz hr hrs mph kph sq day days kWh")
+SHORT_UNITS = _words(
+    "cm mm km kg mg ml mL ft in yd mi lb lbs oz hr hrs mph kph sq day days kWh USD"
+)
 ONE_LETTER_UNITS = _words("m g s h L")
 
 _VARIABLES = frozenset("abcdxyzuvw")

@@ -18,6 +18,7 @@ _CHOICE = re.compile(
 )
 _OTHER_CHOICE = re.compile(r"\([A-J]\)|\b[A-J]\)|(?:\b(?:or|and)|[,/&]) ?[B-J]\b|\b(?:or|and) A$")
 _CLOCK = re.compile(r"(\d\d?)(?: ?: ?([0-5]\d))?(?: ?([ap])\.? ?m| o'clock)?", re.IGNORECASE)
+_WITH_SECONDS = re.compile(r"\d\d?:[0-5]\d:[0-5]\d")
 _BASE = re.compile(
     r"(-?)\(? ?([0-9A-Fa-f]+(?:\.[0-9A-F]+)?) ?\)?"
     r"(?: ?_ ?\{? ?\(?(\w+)\)? ?\}?| \(?(?:in )?base[ -](\w+) ?\)?)?"
@@ -46,8 +47,13 @@ def same_choice(answer: str, gold: str) -> bool | None:
 
 def same_time(answer: str, gold: str) -> bool | None:
     """An a.m. or p.m. may be left out, but not changed. Times are never scaled as ratios are."""
+    if _WITH_SECONDS.fullmatch(answer) and _WITH_SECONDS.fullmatch(gold):
+        return answer.lstrip("0") == gold.lstrip("0")
     a, b = _CLOCK.fullmatch(answer), _CLOCK.fullmatch(gold)
-    if not (a and b and (a[3] or b[3] or (a[2] and b[2]))):
+    if not (a and b):
+        times = [time for time in (a, b) if time and time[2] and int(time[1]) < 24]
+        return False if times and not all(":" in text for text in (answer, gold)) else None
+    if not (a[3] or b[3] or (a[2] and b[2])):
         return None
     hours = [int(time[1]) for time in (a, b)]
     halves = [

@@ -12,8 +12,6 @@ _SYMBOLS = {
     **dict.fromkeys('€£¥₹"“”`\u200b\ufeff', ""),
     **dict.fromkeys("º˚", "°"),
     **{"、": ",", "。": ".", "’": "'", "⟨": "(", "⟩": ")", "∣": "|", "~": " "},
-    # Escapes that JSON, YAML or Python read into LaTeX written with single backslashes.
-    **{"\f": r"\f", "\b": r"\b"},
 }
 _COMMANDS = {
     "π": "pi", "√": "sqrt", "∛": "cbrt", "∞": "infty", "±": "pm", "∓": "mp", "≤": "le", "⩽": "le",
@@ -26,7 +24,7 @@ _UNICODE = str.maketrans(_SYMBOLS | {sign: rf"\{name} " for sign, name in _COMMA
 
 _SYNONYMS = {
     "": "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr displaystyle textstyle "
-    "rm bf it mathbf boldsymbol bm mathit boxed fbox underline angle triangle euro pounds",
+    "rm bf it mathbf boldsymbol bm mathit vec boxed fbox underline angle triangle euro pounds",
     " ": "quad qquad enspace thinspace space",
     "*": "cdot times ast",
     "/": "div",
@@ -56,15 +54,18 @@ _COMMAND = re.compile(r"\\([A-Za-z]+)")
 _TEXT = re.compile(
     r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|math(?:rm|sf|tt)|operatorname|emph)\s*\{([^{}]*)\}"
 )
-_FONT = re.compile(r"\\(?:mathbf|boldsymbol|bm|mathit|boxed|fbox|underline)\s*\{([^{}]*)\}")
+_FONT = re.compile(r"\\(?:mathbf|boldsymbol|bm|mathit|vec|boxed|fbox|underline)\s*\{([^{}]*)\}")
 
+_ROWS_ARE_ITEMS = "\1"
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\\\\(?:\[\d\w*\])?", r" \\cr "),
         (r"(?<=\d)(?:,\\!\s*|\{,\}\s*|\\[, ]| )(?=\d{3}(?![\d/]))", "\0"),
-        (r"\\[$%!()[\]]|[$%]|\\(?:left|right)\.|\\color\{\w+\}", ""),
+        (r"\\[$%!()[\]]|[$%]|\\(?:left|right)\.|\\(?:text)?color\{\w+\}", ""),
         (r"\\[,;: \n]", " "),
+        (r"\{([:.])\}", r"\1"),
+        (r"\\(?:begin|end)\{(?:cases|aligned|align\*?|gathered)\}", _ROWS_ARE_ITEMS),
         (r"\\mathbb\s*\{?R\}?|\\R\b", r"\\reals "),
         (r"\^\s*(?:\\circ|\{\s*(?:\\circ|o)\s*\})|\\circ\b", "°"),
         (r"^\s*\*\*(.+)\*\*\s*$", r"\1"),
@@ -85,6 +86,9 @@ def strip_markup(answer: str) -> str:
         text = unicodedata.normalize("NFKC", text).replace("⁄", "/")
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
+    if _ROWS_ARE_ITEMS in text:
+        rows = text.replace(_ROWS_ARE_ITEMS, "").replace("&", "").split(r"\cr")
+        text = ", ".join(filter(None, (row.strip(", ") for row in rows)))
     text = _join_digit_groups(text)
     for _ in range(3 if "\\" in text else 0):  # Fonts nest, though never deeply.
         text = _TEXT.sub(_marked_words, _FONT.sub(r" \1 ", text))

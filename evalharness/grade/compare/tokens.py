@@ -7,6 +7,7 @@ import re
 
 from evalharness.grade.compare.markup import TEXT_MARK
 from evalharness.grade.vocabulary import (
+    DENOMINATORS,
     MATHS_NAMES,
     NUMBERS,
     ONE_LETTER_UNITS,
@@ -56,7 +57,14 @@ _REWRITES = [
         (r'°(?: ?"?[CF]\b)?', " "),
         (r'(?<![\\a-z])"?log(?:_?(10|2)(?=\()|(?=_))', r"\\log\1"),
         (r"\\log(10|2)(?=\()", r"\\log_{\1}"),
-        (r"\\log ?_(\d)", r"\\log_{\1}"),
+        (r"\\log ?_ ?(\d)", r"\\log_{\1}"),
+        (r"\\log _", r"\\log_"),
+        (r'(?<=\d) ?(?:\^ ?\{ ?"?(?:st|nd|rd|th) ?\}|(?:st|nd|rd|th)\b)', " "),
+        (r"(?<![A-Za-z])C(?:\((\d+), ?(\d+)\)|_\{?(\d+)\}?\^\{?(\d+)\}?)", r"\\binom{\1\3}{\2\4}"),
+        (r'^(?:"?[A-Za-z]+ )*"?[A-Za-z]{3,} ?:(?= ?[-\d\\])', ""),
+        (r'^(\d+) "?to (\d+)$', r"\1:\2"),
+        (r"^[A-Z](?=\([^()=]*,[^()=]*\)$)|(?<=\))\^\{?(?:T|\\top)\}?$|(?<=\d) \\Omega$", ""),
+        (r"(?<=[a-z]{2})/(?=[hs]\b)", '/"'),
         (r"\\begin\{array\}\{[^{}]*\}", r"\\begin{matrix}"),
         (r"\\(begin|end)\{(?:[pb]?matrix|array|smallmatrix)\}", r"\\\1{matrix}"),
         (r"(?:\\cr ?)+(?=\\end)", ""),
@@ -151,8 +159,10 @@ def _append(tokens: list[str], piece: str) -> None:
         tokens.append(str(NUMBERS[lower]))
     elif 0 < NUMBERS.get(lower, 0) < 10 and len(tokens) == 1 and re.fullmatch("[2-9]0", previous):
         tokens[0] = str(int(previous) + NUMBERS[lower])
+    elif len(tokens) == 1 and previous.isdigit() and _denominator(lower):
+        tokens += ["/", str(_denominator(lower))]
     elif letters in ("min", "sec") and previous[:1].isdigit():
-        tokens.append(TEXT_MARK + letters)  # Or a function: the parser is told by what follows.
+        tokens.append(TEXT_MARK + letters)  # A unit, or a function if more follows.
     elif letters in MATHS_NAMES:
         tokens.append("\\" + letters)
     elif letters[:-1] in MATHS_NAMES and not is_word(letters):
@@ -167,6 +177,15 @@ def _append(tokens: list[str], piece: str) -> None:
         tokens.append(TEXT_MARK + lower)
     else:
         tokens += letters
+
+
+def _denominator(word: str) -> int | None:
+    """The 3 of "two thirds". Several quarters are more often coins."""
+    return (
+        None
+        if word == "quarters"
+        else DENOMINATORS.get(word.removesuffix("s"), DENOMINATORS.get(word))
+    )
 
 
 def _without_units(tokens: list[str]) -> list[str]:
@@ -195,6 +214,8 @@ def _ends_value(token: str) -> bool:
 def _unit_end(tokens: list[str], position: int) -> int:
     while position < len(tokens):
         ahead = "".join(tokens[position : position + 5])
+        if ahead.startswith('"times"the'):
+            break
         if tokens[position][0] == TEXT_MARK and tokens[position][1:] not in _NOT_UNITS:
             position += 1
         elif re.match(r'[/*]"', ahead):

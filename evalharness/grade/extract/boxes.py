@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-# "\b" becomes a backspace in JSON, YAML or Python that was written without escaping it.
-BOX = re.compile(r"oxed(?<=\\boxed)(?![a-z])|oxed(?<=\x08oxed)|\\f(?:rame)?box(?![a-z])")
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-z])")
 _MOST_BOXES = 64
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _OPENING = re.compile(r"\s{0,20}\{")
@@ -22,6 +21,9 @@ _HEDGE = re.compile(
     + _LABEL
     + "$",
     re.IGNORECASE,
+)
+_UNBOXED_HEDGE = re.compile(
+    r"(?:[$, ]|\\\)){1,4}or (?:maybe |perhaps |possibly )?\$?(-?\d+)\$?(?:\.(?!\d)|\n|\Z)"
 )
 _REVISION = re.compile(
     r"\b(?:wait|actually|but|however|correct\w*|wrong|mistake|error|instead|no|not|final|oops"
@@ -40,10 +42,10 @@ class Box(NamedTuple):
 def last_boxes(text: str) -> list[Box]:
     """The boxes at the end of `text`, in order. One inside another is part of its content."""
     boxes: list[Box] = []
-    for match in deque(BOX.finditer(text), maxlen=_MOST_BOXES):
+    for match in deque(_BOX.finditer(text), maxlen=_MOST_BOXES):
         if boxes and match.start() < boxes[-1].end:
             continue
-        start = match.start() - 2 * (match[0] == "oxed")
+        start = match.start()
         if opening := _OPENING.match(text, match.end()):
             end = _closing_brace(text, opening.end())
             if end is None:
@@ -75,8 +77,11 @@ def final_group(text: str, boxes: list[Box], *, loosely: bool = False) -> str:
             separator = ", "
         else:
             break
-        if earlier.content.strip() not in parts:
-            parts += [separator, earlier.content.strip()]
+        parts += [separator, earlier.content.strip()]
+    if len(set(parts[::2])) == 1:
+        parts = parts[:1]
+    if other := _UNBOXED_HEDGE.match(text, boxes[-1].end):
+        parts = [other[1], r" \text{ or } ", *parts]
     return "".join(reversed(parts))
 
 

@@ -8,7 +8,7 @@ import re
 from collections import deque
 from contextlib import suppress
 
-FIELD = re.compile(r"""(["'])(?:final[_ ]?)?answer\1\s{0,20}:\s{0,20}""", re.IGNORECASE)
+_FIELD = re.compile(r"""(["'])(?:final[_ ]?)?answer\1\s{0,20}:\s{0,20}""", re.IGNORECASE)
 _VALUE = re.compile(
     r""""(?P<double>(?:[^"\\]|\\.)*+)"|'(?P<single>[^']*+)'|\[(?P<array>[^][]*+)\]"""
     r"""|(?P<bare>[^\s"'{[](?:[^\n{},]|\{[^{}]*+\}|,(?=\d))*+)""",
@@ -21,7 +21,7 @@ _LONGEST_VALUE = 5000
 
 def last_field(text: str) -> tuple[int, str] | None:
     """Where the last JSON answer field starts, and its value, which is empty if unfinished."""
-    for key in deque(FIELD.finditer(text), maxlen=1):
+    for key in deque(_FIELD.finditer(text), maxlen=1):
         value = _VALUE.match(text, key.end(), key.end() + _LONGEST_VALUE)
         if value is None or value["bare"] == "null":
             return key.start(), ""

@@ -1,25 +1,29 @@
 """Which part of a response counts, and which of the answers in it is the final one."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
-from evalharness.grade.extract.boxes import BOX, final_group, last_boxes
-from evalharness.grade.extract.fields import FIELD, last_field, last_tag
-from evalharness.grade.extract.statements import (
-    STATEMENT,
-    conclusion,
-    last_statement,
-    stated_value,
-)
+from evalharness.grade.extract.boxes import final_group, last_boxes
+from evalharness.grade.extract.fields import last_field, last_tag
+from evalharness.grade.extract.sentences import CHOICE, VALUE, stated_value
+from evalharness.grade.extract.statements import conclusion, last_statement
 
 _THINKING = (("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]"))
 _SPECIAL_TOKEN = re.compile(r"<[|｜][\w▁]{1,30}[|｜]>|</s>|<end_of_turn>")
 _NEW_QUESTION = re.compile(
     r"\n[#*[ ]{0,6}(?:(?:(?:New|Next|Another) )?(?:[Qq]uestion|[Pp]roblem|Exercise|Q|User|Human)"
-    r" ?#?\d{0,4}\**(?:[]:.]| *\n)|Here(?: is|'s) (?:a new|another|the next) (?:question|problem)"
-    r"|You are an? (?:helpful|AI)\b)"
-    r"|<\|(?:endoftext|im_end|im_start|eot_id|end_of_text)\|>|(?<=[.$])(?:Human|Question):"
+    r" ?#?\d{0,4}\*{0,2}(?:[]:.]| ?\n)|Here(?: is|'s) (?:a new|another|the next) (?:question|problem)"
+    r"|You are an? (?:helpful|AI)\b"
+    # A question with no label is known by the label of its solution.
+    r"|(?<=\n\n)(?:\d{1,2}\. )?(?:Find|What|How|Compute|Evaluate|Simplify|Solve|Determine|If|Let)\b"
+    r"[^\n]{5,500}+(?:\n{1,3}Solution:|(?<=\?)\n{1,3}Answer:))"
+    r"|<\|(?:endoftext|im_end|im_start|eot_id|end_of_text)\|>|\.(?:Human|Question):"
 )
+_MOST_QUESTIONS = 3
+_LONGEST_FIELD = 2001  # Long enough to be refused as an answer.
+# The first two are what JSON, YAML or Python make of \boxed and \frac written with one backslash.
+_MISREAD = {"\b": r"\b", "\f": r"\f", "\r\n": "\n"}
 _PLACEHOLDER = re.compile(r"(?:[\s{}_?.…$~]|\\[,;! ]|\\q?quad|\\text|\\phantom\{[^{}]*\})*+")
 
 
@@ -32,29 +36,16 @@ class Extraction(NamedTuple):
 
 def final_answer(response: str, *, thinking_open: bool, truncated: bool) -> Extraction:
     """The answer that a response ends on. It takes time linear in the response's length."""
-    if "\r" in response:
-        response = response.replace("\r\n", "\n")
-    if cut := _run_on(response):
-        own = _extract(response[:cut], thinking_open, truncated=False)
-        if own.answer is not None:
+    for character, meant in _MISREAD.items():
+        response = response.replace(character, meant)
+    # A base model that has given its answer may go on to make up another question.
+    questions = _NEW_QUESTION.finditer(response, max(0, response.find("</think>")))
+    for question in islice(questions, _MOST_QUESTIONS):
+        own = _extract(response[: question.start()], thinking_open, truncated=False)
+        answer = own.answer or ""
+        if answer and (own.rule != "conclusion" or VALUE.search(answer) or CHOICE.match(answer)):
             return own
     return _extract(response, thinking_open, truncated)
-
-
-def _run_on(response: str) -> int | None:
-    """Where a model that has given its answer goes on to make up another question."""
-    question = _NEW_QUESTION.search(response, max(0, response.find("</think>")))
-    if question is None:
-        return None
-    start = max(0, response.find("</think>"))
-    answers = [found.end() for p in (BOX, STATEMENT, FIELD) if (found := p.search(response, start))]
-    if answers and min(answers) > question.start() and question.start() < 20:
-        # The response opened by restating its own question.
-        question = _NEW_QUESTION.search(response, min(answers))
-    elif answers and min(answers) > question.start():
-        if conclusion(response[start : question.start()]) is None:
-            question = _NEW_QUESTION.search(response, min(answers))
-    return question.start() if question else None
 
 
 def _extract(response: str, thinking_open: bool, truncated: bool) -> Extraction:
@@ -65,7 +56,7 @@ def _extract(response: str, thinking_open: bool, truncated: bool) -> Extraction:
 
     boxes, field = last_boxes(text), last_field(text)
     if field and field[1] and (not boxes or boxes[-1].start < field[0]):
-        return _found(stated_value(field[1]), "json")
+        return _found(stated_value(field[1][:_LONGEST_FIELD]), "json")
     if boxes:
         content = boxes[-1].content
         if content is None:
@@ -77,14 +68,14 @@ def _extract(response: str, thinking_open: bool, truncated: bool) -> Extraction:
     if field:
         return Extraction(None, "empty_json")
     if (tag := last_tag(text)) is not None:
-        return _found(last_statement(tag) or stated_value(tag[-1000:]), "tag")
+        return _found(last_statement(tag) or stated_value(tag[:_LONGEST_FIELD]), "tag")
     if truncated:
         # "The answer is 12" may have been going to say 125.
         text = text[: max(text.rfind("\n"), text.rfind(". "), _full_stop(text)) + 1]
-    if answer := last_statement(text) or "":
-        return _found(answer, "statement")
-    if not truncated and (answer := conclusion(text) or ""):
-        return _found(answer, "conclusion")
+    if stated := last_statement(text):
+        return _found(stated, "statement")
+    if not truncated and (concluded := conclusion(text)):
+        return _found(concluded, "conclusion")
     return Extraction(None, "no_statement")
 
 

@@ -1,0 +1,144 @@
+"""The value that an English sentence gives: 18, in "Janet makes $18 a day, as shown"."""
+
+import re
+
+from evalharness.grade.vocabulary import DOUBTS, QUALIFIERS, SCALES, SHORT_WORDS, is_word
+
+VALUE = re.compile(r"[\d\\$π√∞¼-¾]")
+CHOICE = re.compile(r"(?:(?i:option|choice) )?(?:\([A-Ja-j]\)|[A-J](?:[.):](?!\w)|$))")
+
+_MATHS = re.compile(
+    r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(?!\s)([^$]+?)(?<!\s)\$(?!\d)"
+)
+_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\bsq)(?<!\.\.)\.(?=[\s*]|$)|(?<=[a-z]{2})!|。")
+_WORD = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{2,}(?:['’]\w+)?")
+_COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?)\b:?")
+_BOLD = re.compile(r"(?<![\w)])\*\*([^*]+)\*\*")
+_REASON = re.compile(
+    r",?\s+(?=(?:because|since|which)\s)|,? and (?=(?:the|this|that|it|we|so|I)\b)"
+    r"|\s\((?!or\b)(?=[A-Za-z]{2,}\s|\d[^()]*(?:=|[a-z]{4}))|\s[—–-]\s(?=[a-z]{3})|—"
+)
+_CLAUSE = re.compile(r"[,;]\s+(?!(?:and|or)\b)(?=[a-z]{2,}(?:\s+[\w$\\]|,)|i\.e)")
+_PHRASE = re.compile(r"\s+(?=(?:as|when|after|from|with|given|using|for|on)\s(?!.*\band\b))")
+_SECOND_THOUGHT = re.compile(
+    r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b[^.]*\d",
+    re.IGNORECASE,
+)
+_OPERATION = re.compile(r"\b(?:square|cube|half|factor|divisor|power|reciprocal) of\W*$|up to\W*$")
+
+
+def stated_value(sentence: str) -> str:
+    """The value that a sentence gives, or the sentence itself if it gives none or several."""
+    bold = [text for text in _BOLD.findall(sentence) if VALUE.search(text)]
+    sentence = unadorned(sentence)
+    if CHOICE.match(sentence):
+        return sentence
+    for aside in (_REASON, _CLAUSE, _PHRASE):
+        cut = aside.search(_masked(sentence))
+        if cut and _stands_alone(sentence[: cut.start()]):
+            if _SECOND_THOUGHT.search(sentence, cut.start()):
+                return sentence
+            sentence = unadorned(sentence[: cut.start()])
+    masked = _masked(sentence)
+    words = _words(masked)
+    if not words or (_opens_with_value(masked) and not _COPULA.search(masked)):
+        return unwrapped(sentence)  # A value and its unit, or a list.
+    if any(word[0].lower() in DOUBTS for word in words) and not _lists_values(masked):
+        return sentence
+    return unwrapped(_value_in_prose(sentence, masked, bold) or sentence)
+
+
+def split_sentences(line: str) -> list[str]:
+    ends = list(_SENTENCE_END.finditer(_masked(line)))
+    return [line[start:end] for start, end in _gaps(ends, len(line))]
+
+
+def is_prose(text: str) -> bool:
+    """Whether `text` is a sentence, rather than values with a unit, or a word or two."""
+    masked = _masked(text)
+    words = [word for word in _words(masked) if word[0] not in ("and", "or")]
+    if not words or _opens_with_value(masked):
+        return len(words) > 3
+    return len(words) > 2 or bool(VALUE.search(masked))
+
+
+def unadorned(text: str) -> str:
+    """`text` without Markdown, ticks or a full stop."""
+    text = re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(-])|`|[✅✔✓☑🎉👉\ufe0f]", "", text)
+    return re.sub(r"^[-•>] +(?=\D)|(?<!\.[mM.])\.$", "", text.strip("*_ \t\n")).strip("*_ ")
+
+
+def unwrapped(text: str) -> str:
+    """`text` without the maths delimiters around the whole of it."""
+    whole = _MATHS.fullmatch(text)
+    inner = whole[whole.lastindex or 0] if whole else text
+    return text if re.search(r"\\[])]|\$\$", inner) else inner.strip()
+
+
+def _value_in_prose(sentence: str, masked: str, bold: list[str]) -> str | None:
+    """The only value, the only one in bold, or else what follows the only "is"."""
+    gaps = _gaps(_words(masked), len(masked))
+    values = [gap for gap in gaps if VALUE.search(masked, *gap)]
+    if len(values) > 1 and len(bold) == 1 and not _lists_values(masked):
+        values = [(start, end) for start, end in values if sentence[start:end].strip() in bold[0]]
+    if len(values) == 1:
+        start, end = values[0]
+        return (
+            None
+            if _is_qualified(masked, start, end)
+            else unadorned(sentence[start:end].strip(" ,:"))
+        )
+    _, *complements = _gaps(list(_COPULA.finditer(masked)), len(masked))
+    if len(complements) != 1:
+        return None
+    complement = unadorned(sentence[complements[0][0] :])
+    return None if is_prose(complement) else complement
+
+
+def _is_qualified(masked: str, start: int, end: int) -> bool:
+    """Whether the words next to a value make it another, as "more than" and "squared" do."""
+    before = _COPULA.split(masked[:start])[-1].lower()
+    after = masked[end:].lower().split()
+    return (
+        not QUALIFIERS.isdisjoint(before.split()[-2:])
+        or bool(_OPERATION.search(before))
+        or not QUALIFIERS.isdisjoint({*after[:1]} - {"over", "under", "between", "close"})
+        or after[:2] == ["times", "the"]
+    )
+
+
+def _stands_alone(text: str) -> bool:
+    """Whether the start of a sentence gives a value without what follows."""
+    masked = _masked(text)
+    if len(_words(masked)) == 1 and len(text.split()) == 1 and not VALUE.search(masked):
+        return True
+    return _opens_with_value(masked) or bool(
+        (copula := _COPULA.search(masked)) and VALUE.search(masked, copula.end())
+    )
+
+
+def _lists_values(masked: str) -> bool:
+    return bool(re.search(r"\d\W* (?:and|or) \W*(?:\w = )?-?\d", masked))
+
+
+def _opens_with_value(masked: str) -> bool:
+    words = _words(masked)
+    return not words or bool(VALUE.search(masked, 0, words[0].start()))
+
+
+def _masked(text: str) -> str:
+    """`text` with delimited maths blanked out, so that nothing in it is taken for prose."""
+    return _MATHS.sub(lambda match: "0" * len(match[0]), text)
+
+
+def _words(text: str) -> list[re.Match[str]]:
+    return [
+        word
+        for word in _WORD.finditer(text)
+        if (is_word(word[0]) or word[0].lower() in SHORT_WORDS) and word[0].lower() not in SCALES
+    ]
+
+
+def _gaps(matches: list[re.Match[str]], length: int) -> list[tuple[int, int]]:
+    starts = [0, *(match.end() for match in matches)]
+    return list(zip(starts, [*(match.start() for match in matches), length], strict=True))
