@@ -1,0 +1,2 @@
+kind: runs
+path: null  # the folder to search; by default, the one in `runs`

@@ -1,0 +1,1 @@
+"""The ranking stage: candidates -> one score a benchmark -> z-scores -> tables."""

@@ -1,0 +1,3 @@
+from evalharness.rank.command import COMMAND, run
+
+COMMAND.main(run)

@@ -1,0 +1,36 @@
+"""`python -m evalharness.rank`."""
+
+from evalharness.config.command import Command
+from evalharness.rank.settings import RankConfig
+
+HELP = """
+Rank models by their mean z-score over several benchmarks, and show every choice made.
+
+  python -m evalharness.rank stubs=[arm-a,arm-b]        from Supabase, by parts of names
+  python -m evalharness.rank experiment_dir=DIR         the models that DIR's trackers name
+  python -m evalharness.rank registry=runs              this harness's own runs; no server
+  python -m evalharness.rank registry=runs by=prompt    templates instead of models
+  python -m evalharness.rank registry=snapshot registry.path=DIR    repeat a ranking offline
+
+Supabase needs SUPABASE_URL, and SUPABASE_SERVICE_ROLE_KEY or SUPABASE_ANON_KEY, in the
+environment or in the shell file that DC_AGENT_SECRET_ENV names. It is only ever read.
+
+Keys:
+  suite=[a,b]                  the benchmarks; by default the paper's three, or the datasets found
+  rules.timeout_multiplier=16  with rules.harness and rules.repeats, the preferred setting
+  runs=DIR, out=DIR            the root of all results; this ranking's own folder
+
+The tables, an audit of every run and a snapshot go into a new folder under runs/.
+"""
+
+COMMAND = Command("rank", RankConfig, HELP, implies={"registry.path": "snapshot"})
+
+
+def run(config: RankConfig) -> int:
+    """The exit status is 1 if no candidate was complete, though the files are still written."""
+    from evalharness.rank.output.terminal import show  # --help and bad keys need none of this
+    from evalharness.rank.stage import make_ranking
+
+    ranking, folder = make_ranking(config)
+    show(ranking, folder)
+    return 0 if ranking.ranked else 1

@@ -1,0 +1,1 @@
+"""Scores from the run folders of this harness itself."""

@@ -1,0 +1,109 @@
+"""Run folders, reduced to what a ranking needs."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from evalharness.config.schema import build
+from evalharness.errors import UserError
+from evalharness.rank.snapshot import damaged, read_manifest, read_table
+from evalharness.results.run_folder import find_runs, read_samples, read_summary
+from evalharness.stats.scores import by_problem, share_correct
+
+TABLE = "runs"
+_SETTINGS = (
+    *("template", "system", "stop", "chat", "thinking", "shots"),
+    *("max_new_tokens", "temperature", "top_p", "top_k", "samples"),
+)
+
+
+@dataclass(frozen=True)
+class LocalRun:
+    folder: str  # relative to the root that was searched
+    model: str
+    weights: str
+    dataset: str
+    dataset_hash: str
+    problems: int
+    total_problems: int
+    prompt: str
+    grader: str
+    settings: dict[str, Any]
+    created: str
+    errors: int
+    accuracy: float
+    stderr: float | None
+    truncated: float
+    no_answer: float
+    # Each problem's hash and its share of correct samples. Read only for the runs that are ranked.
+    results: list[list[Any]] | None = None
+
+
+@dataclass(frozen=True)
+class LocalRuns:
+    runs: list[LocalRun]  # oldest first
+    unreadable: list[str] = field(default_factory=list)
+    root: Path | None = None  # None for a snapshot
+
+    def with_results(self, run: LocalRun) -> LocalRun:
+        if run.results is not None:
+            return run
+        if self.root is None:
+            raise UserError(
+                f"This snapshot holds only the results that it ranked, and not those of "
+                f"{run.folder}. Use registry=runs."
+            )
+        rows = read_samples(self.root / run.folder, ["id", "problem_hash", "correct"])
+        results = [[one[0]["problem_hash"], share_correct(one)] for one in by_problem(rows)]
+        return replace(run, results=sorted(results, key=lambda result: result[0]))
+
+
+def found_runs(path: str) -> LocalRuns:
+    root, found, unreadable = Path(path).expanduser(), [], []
+    for folder in find_runs(root):
+        name = folder.relative_to(root).as_posix()
+        try:
+            summary = read_summary(folder)
+            if summary.get("weights_hash"):  # a graded file has no model to rank
+                run = _reduce(name, summary)
+                found.append((run.created, (folder / "summary.json").stat().st_mtime_ns, name, run))
+        except UserError as error:
+            unreadable.append(f"Skipped: {error}")
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            unreadable.append(f"Skipped: the summary of {name} is damaged.")
+    if not found:
+        advice = "Evaluate a model first, or give the folder with runs=."
+        raise UserError("\n".join([f"There are no runs in {root}. {advice}", *unreadable]))
+    return LocalRuns([run for *_, run in sorted(found)], unreadable, root)
+
+
+def saved_runs(folder: Path) -> LocalRuns:
+    rows = list(read_table(folder, TABLE, ["folder"]))
+    try:
+        runs = [build(LocalRun, row) for row in rows]
+    except UserError:
+        raise damaged(folder / f"{TABLE}.jsonl") from None
+    return LocalRuns(runs, read_manifest(folder).get("unreadable", []))
+
+
+def _reduce(folder: str, summary: dict[str, Any]) -> LocalRun:
+    outcomes = summary["outcomes"]
+    rows = sum(outcomes.values())
+    return LocalRun(
+        folder=folder,
+        model=summary["model"],
+        weights=summary["weights_hash"],
+        dataset=summary["dataset"],
+        dataset_hash=summary["dataset_hash"],
+        problems=summary["problems"],
+        total_problems=summary["total_problems"],
+        prompt=summary["prompt"],
+        grader=str(summary["grader_version"]),
+        settings={key: summary["settings"][key] for key in _SETTINGS},
+        created=summary["created"],
+        errors=outcomes["error"],
+        accuracy=float(summary["accuracy"]),
+        stderr=summary["stderr"],
+        truncated=summary["cut_off"] / rows,
+        no_answer=outcomes["no_answer"] / rows,
+    )

@@ -1,0 +1,63 @@
+"""From scores to a ranking, whichever source they came from."""
+
+import itertools
+
+import numpy as np
+
+from evalharness.rank.normalize import TIE_DECIMALS, z_scores
+from evalharness.rank.records import Candidate, Ranking, Row, Scores
+from evalharness.rank.uncertainty import LEVEL, certainties
+
+
+def rank_scores(scores: Scores, draws: int, seed: int) -> Ranking:
+    """Rank the complete candidates. The others stay out of every mean and deviation."""
+    # Sorted, so that the order in which stubs were typed changes neither a sum nor a draw.
+    complete = sorted((one for one in scores.candidates if not one.missing), key=lambda c: c.name)
+    rows, basis = _rows(scores, complete, draws, seed) if complete else ([], "Nothing is ranked.")
+    return Ranking(
+        by=scores.by,
+        columns=scores.columns,
+        ranked=rows,
+        incomplete=[candidate for candidate in scores.candidates if candidate.missing],
+        audit=scores.audit,
+        notes=[*scores.notes, *_remarks(rows)],
+        uncertainty={"basis": basis, "level": LEVEL, "draws": draws, "seed": seed},
+    )
+
+
+def _rows(
+    scores: Scores, complete: list[Candidate], draws: int, seed: int
+) -> tuple[list[Row], str]:
+    names = [column.name for column in scores.columns]
+    accuracy = np.array([[one.cells[name].accuracy for name in names] for one in complete], float)
+    z = z_scores(accuracy)
+    normalized, raw = z.mean(axis=1), accuracy.mean(axis=1)
+    noise = scores.noise(complete)
+    sure = certainties(noise.sampler, len(complete), draws, seed) if noise.sampler else None
+    order = np.lexsort((-raw.round(TIE_DECIMALS), -normalized.round(TIE_DECIMALS)))
+    rows = [
+        Row(
+            rank=place,
+            candidate=complete[i],
+            raw_avg=float(raw[i]),
+            normalized=float(normalized[i]),
+            z=dict(zip(names, z[i].tolist(), strict=True)),
+            certainty=sure[i] if sure else None,
+        )
+        for place, i in enumerate(order.tolist(), start=1)
+    ]
+    return rows, noise.basis
+
+
+def _remarks(rows: list[Row]) -> list[str]:
+    if not rows:
+        return ["No candidate has a score on every benchmark, so there is nothing to rank."]
+    if len(rows) == 1:
+        return ["With one complete candidate there is nothing to compare, so its z is 0."]
+    groups = itertools.groupby(rows, key=lambda row: round(row.normalized, TIE_DECIMALS))
+    ties = [tied for _, group in groups if len(tied := list(group)) > 1]
+    return [
+        f"Ranks {tied[0].rank} to {tied[-1].rank} are tied on z, and are listed by raw average, "
+        "then by name."
+        for tied in ties
+    ]

@@ -1,0 +1,1 @@
+"""A ranking as files and on the terminal."""

@@ -1,0 +1,67 @@
+"""A ranking's folder, and the two files that also go into the experiment's."""
+
+import dataclasses
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evalharness.config.command import to_yaml
+from evalharness.errors import UserError
+from evalharness.rank.output.data import FORMAT_VERSION, ranking_csv, ranking_json
+from evalharness.rank.output.markdown import audit_markdown, ranking_markdown
+from evalharness.rank.records import AuditRow, Ranking
+from evalharness.rank.settings import RankConfig
+from evalharness.rank.snapshot import FOLDER, Snapshot
+from evalharness.report.page import write_ranking_page
+from evalharness.results.files import atomic_path, new_folder, write_json, write_text
+
+STEM = "id_eval_ranking"
+
+
+def check_destination(config: RankConfig) -> None:
+    """Refuse a bad `out` or `experiment_dir` before anything is read."""
+    if config.experiment_dir and not Path(config.experiment_dir).expanduser().is_dir():
+        raise UserError(
+            f"experiment_dir={config.experiment_dir} is not a folder. Give the tracker's folder."
+        )
+    if config.out and Path(config.out).expanduser().exists():
+        new_folder(config.runs, config.out)
+
+
+def write_ranking(ranking: Ranking, snapshot: Snapshot, config: RankConfig) -> Path:
+    folder = new_folder(config.runs, config.out, "ranking")
+    tables = {f"{STEM}.md": ranking_markdown(ranking), f"{STEM}.csv": ranking_csv(ranking)}
+    for name, text in tables.items():
+        write_text(folder / name, text)
+    as_json = ranking_json(ranking)
+    write_json(folder / f"{STEM}.json", as_json)
+    write_text(folder / "audit.md", audit_markdown(ranking))
+    _write_audit(folder / "audit.parquet", ranking.audit)
+    write_text(folder / "config.yaml", to_yaml(config))
+    snapshot.write(folder / FOLDER)
+    write_ranking_page(folder, as_json)
+    if config.experiment_dir:
+        _copy_to_experiment(Path(config.experiment_dir).expanduser(), tables, folder)
+    return folder
+
+
+def _copy_to_experiment(experiment: Path, tables: dict[str, str], folder: Path) -> None:
+    try:
+        for name, text in tables.items():
+            write_text(experiment / name, text)
+    except OSError as error:
+        raise UserError(
+            f"Can't write to {experiment}: {error.strerror}. The ranking is in {folder}."
+        ) from None
+
+
+def _write_audit(path: Path, rows: list[AuditRow]) -> None:
+    # Types are stated, so that an empty or all-null column has the same type in every ranking.
+    types = {"accuracy": pa.float64(), "kept": pa.bool_()}
+    schema = pa.schema(
+        [(one.name, types.get(one.name, pa.string())) for one in dataclasses.fields(AuditRow)],
+        metadata={"format_version": str(FORMAT_VERSION)},
+    )
+    with atomic_path(path) as scratch:
+        pq.write_table(pa.Table.from_pylist(list(map(vars, rows)), schema), scratch)

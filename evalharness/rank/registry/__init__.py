@@ -1,0 +1,1 @@
+"""Scores from a Supabase registry, or from a snapshot of one."""

@@ -1,0 +1,113 @@
+"""Read one `sandbox_jobs` row, in any of the shapes that its writers have used."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from evalharness.rank.registry.tables import Record, decoded
+
+_UNDATED = datetime.max.replace(tzinfo=UTC)
+
+
+class Setting(NamedTuple):
+    harness: str
+    repeats: float | None
+    multiplier: float
+
+    def __str__(self) -> str:
+        repeats = "?" if self.repeats is None else f"{self.repeats:g}"
+        return f"{self.harness}, n={repeats}, timeout ×{self.multiplier:g}"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Job:
+    id: str
+    name: str
+    model_id: str
+    benchmark: str  # its family's name if that is in the suite, otherwise its own
+    status: str
+    accuracy: float | None
+    stderr: float | None
+    trace: str | None
+    setting: Setting
+    has_multiplier: bool
+    date: datetime | None
+    planned: float | None
+    completed: float | None
+    errors: Counter[str]
+
+    @property
+    def when(self) -> datetime:
+        return self.date or _UNDATED
+
+    @property
+    def is_scored(self) -> bool:
+        return self.status == "Finished" and self.accuracy is not None and 0 <= self.accuracy <= 1
+
+
+def read_job(row: Record, benchmark: str, harness: str) -> Job:
+    metrics, stats = _metrics(decoded(row["metrics"])), _mapping(decoded(row["stats"]))
+    evals = [_mapping(one) for one in _mapping(stats.get("evals")).values()]
+    multiplier = _number(decoded(row["config"].get("timeout_multiplier")))
+    stderr, trace = _number(metrics.get("accuracy_stderr")), row["hf_traces_link"]
+    return Job(
+        id=row["id"],
+        name=str(row["job_name"] or ""),
+        model_id=row["model_id"],
+        benchmark=benchmark,
+        status=str(row["job_status"]),
+        accuracy=_number(metrics.get("accuracy")),
+        stderr=stderr if stderr is not None and 0 <= stderr <= 1 else None,
+        trace=(trace.strip() or None) if isinstance(trace, str) else None,
+        setting=Setting(
+            harness, _number(row["n_rep_eval"]), 1 if multiplier is None else multiplier
+        ),
+        has_multiplier=multiplier is not None,
+        date=_date(row["ended_at"]) or _date(row["created_at"]),
+        planned=_number(row["n_trials"]),
+        completed=_completed(stats, evals),
+        errors=_errors(evals),
+    )
+
+
+def _metrics(metrics: Any) -> Record:
+    """A dict, a list of name and value pairs, or a list of dicts: the first value of each name."""
+    found: Record = {}
+    for entry in map(_mapping, metrics if isinstance(metrics, list) else [metrics]):
+        named = {str(entry["name"]): entry["value"]} if {"name", "value"} <= entry.keys() else entry
+        found = {name: value for name, value in named.items() if value is not None} | found
+    return found
+
+
+def _completed(stats: Record, evals: list[Record]) -> float | None:
+    for key in ("n_trials", "n_completed_trials"):
+        if (outer := _number(stats.get(key))) is not None:
+            return outer
+    inner = [count for one in evals if (count := _number(one.get("n_trials"))) is not None]
+    return sum(inner) if inner else None
+
+
+def _errors(evals: list[Record]) -> Counter[str]:
+    errors: Counter[str] = Counter()
+    for one in evals:
+        for kind, trials in _mapping(one.get("exception_stats")).items():
+            errors[kind] += len(trials) if isinstance(trials, list) else int(_number(trials) or 0)
+    return errors
+
+
+def _mapping(value: Any) -> Record:
+    return value if isinstance(value, dict) else {}
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and math.isfinite(value) else None
+
+
+def _date(text: Any) -> datetime | None:
+    try:
+        date = datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        return None
+    return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)

@@ -1,0 +1,129 @@
+"""From a registry's rows to each stub's scores, with a record of what became of every job."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from evalharness.rank.benchmarks import FULL_SWE_BENCH, describe
+from evalharness.rank.experiment.grids import GridValue, owners
+from evalharness.rank.names import listed, why_unmatched
+from evalharness.rank.records import AuditRow, Candidate, Cell, Column, Scores
+from evalharness.rank.registry.choice import choose, preferred_setting
+from evalharness.rank.registry.jobs import Job, read_job
+from evalharness.rank.registry.screening import Decision
+from evalharness.rank.registry.siblings import Model, Pool, pool
+from evalharness.rank.registry.tables import Names, Record, chain
+from evalharness.rank.request import Request
+from evalharness.rank.uncertainty import reported_errors
+
+_OTHER_MODEL = Decision("model", "the stub does not take this model")
+_OTHER_BENCHMARK = Decision("benchmark", "not in the family of a ranked benchmark")
+
+
+def score_stubs(
+    request: Request, matched: Mapping[str, list[Model]], names: Names, rows: list[Record]
+) -> Scores:
+    jobs_of, scored = defaultdict(list), defaultdict(set)
+    for job in _jobs(rows, names, request):
+        jobs_of[job.model_id].append(job)
+        if job.is_scored and job.benchmark in request.suite:
+            scored[job.model_id].add(job.benchmark)
+    pools = {stub: pool(stub, models, scored) for stub, models in matched.items()}
+    taken = {stub: [row["name"] for row in found.rows] for stub, found in pools.items()}
+    known = {row["id"]: row["name"] for row in names.models}
+    grid, notes = _grid_by_cell(request.grid, taken, list(known.values()))
+    shared = _shared_rows(pools)
+
+    candidates, audit = [], []
+    for stub, found in pools.items():
+        own = [job for row in found.rows for job in jobs_of[row["id"]]]
+        decisions = {
+            job: _OTHER_MODEL
+            for model in matched[stub]
+            for row in model
+            for job in jobs_of[row["id"]]
+        }
+        decisions |= dict.fromkeys(own, _OTHER_BENCHMARK)
+        cells = dict.fromkeys(request.suite, Cell())
+        for name in request.suite if found.rows else ():
+            jobs = [job for job in own if job.benchmark == name]
+            cells[name], decided = choose(jobs, grid[stub, name], request.rules)
+            decisions |= decided
+        flags = found.flags if matched[stub] else (why_unmatched(stub, known.values(), "model"),)
+        candidates.append(Candidate(stub, cells, tuple(taken[stub]), (*flags, *shared[stub])))
+        audit += _audit(stub, decisions, known)
+
+    setting = f"preferred setting: {preferred_setting(request.rules)}"
+    columns = [Column(n, describe(n).title, describe(n).short, setting) for n in request.suite]
+    return Scores("model", columns, candidates, audit, reported_errors, notes)
+
+
+def _jobs(rows: list[Record], names: Names, request: Request) -> Iterator[Job]:
+    benchmarks = {row["id"]: row for row in names.benchmarks}
+    agents = {row["id"]: row for row in names.agents}
+    families = {one: _family(chain(one, benchmarks), request.suite) for one in benchmarks}
+    harnesses = {one: _harness(one, agents, request.rules.harness) for one in agents}
+    for row in rows:
+        benchmark = families.get(row["benchmark_id"], "unknown benchmark")
+        yield read_job(row, benchmark, harnesses.get(row["agent_id"], "unknown harness"))
+
+
+def _family(linked: list[str], suite: list[str]) -> str:
+    for name in linked:
+        if name in suite:
+            return name
+        if name == FULL_SWE_BENCH:  # 500 tasks never stand for 100, whatever the row links to
+            break
+    return linked[0]
+
+
+def _harness(start: str, agents: dict[str, Record], preferred: str) -> str:
+    linked = chain(start, agents)
+    for _ in linked[1:]:
+        start = agents[start]["duplicate_of"]
+    cycle = chain(start, agents)  # the last row alone, unless the links go round
+    return preferred if preferred in cycle else min(cycle)
+
+
+def _grid_by_cell(
+    values: Sequence[GridValue], taken: Mapping[str, list[str]], known: list[str]
+) -> tuple[Mapping[tuple[str, str], list[GridValue]], list[str]]:
+    stubs_of = owners((value.model for value in values), taken, known)
+    grid = defaultdict(list)
+    for value in values:
+        for stub in stubs_of[value.model]:
+            grid[stub, value.benchmark].append(value)
+    unused = [label for label, stubs in stubs_of.items() if not stubs]
+    note = f"These rows of the grid name no one candidate, and were not used: {listed(unused)}."
+    return grid, [note] if unused else []
+
+
+def _shared_rows(pools: Mapping[str, Pool]) -> dict[str, list[str]]:
+    stubs_of = defaultdict(list)
+    for stub, found in pools.items():
+        for row in found.rows:
+            stubs_of[row["id"]].append(stub)
+    flags = {}
+    for stub, found in pools.items():
+        others = [other for row in found.rows for other in stubs_of[row["id"]] if other != stub]
+        flag = f"Shares a model with {listed(others)}, so that model counts more than once."
+        flags[stub] = [flag] if others else []
+    return flags
+
+
+def _audit(stub: str, decisions: dict[Job, Decision], models: dict[str, str]) -> list[AuditRow]:
+    return [
+        AuditRow(
+            candidate=stub,
+            benchmark=job.benchmark,
+            model=models[job.model_id],
+            job_id=job.id,
+            job_name=job.name,
+            date=job.date.isoformat(timespec="seconds") if job.date else None,
+            setting=str(job.setting),
+            accuracy=job.accuracy,
+            kept=decisions[job].kept,
+            rule=decisions[job].rule,
+            reason=decisions[job].reason,
+        )
+        for job in sorted(decisions, key=lambda job: (job.benchmark, job.when, job.id))
+    ]

@@ -1,0 +1,28 @@
+"""Ask a registry for what a request needs: the names, and then the matched models' jobs."""
+
+from dataclasses import asdict
+
+from evalharness.config.schema import suggest
+from evalharness.errors import UserError
+from evalharness.rank.benchmarks import ID_SUITE
+from evalharness.rank.records import Scores
+from evalharness.rank.registry.scoring import score_stubs
+from evalharness.rank.registry.siblings import match_models
+from evalharness.rank.registry.tables import JOBS, Names, Registry
+from evalharness.rank.request import Request
+from evalharness.rank.snapshot import Snapshot
+
+
+def registry_scores(registry: Registry, names: Names, request: Request) -> tuple[Scores, Snapshot]:
+    known = [row["name"] for row in names.benchmarks]
+    for name in request.suite:
+        # One of the paper's three may be absent: that is a gap in every row, not a typing slip.
+        if name not in known and name not in ID_SUITE:
+            raise UserError(f"The registry has no benchmark '{name}'. {suggest(name, known)}")
+    matched = match_models(request.stubs, names.models)
+    ids = sorted({row["id"] for models in matched.values() for model in models for row in model})
+    jobs = registry.jobs(ids)
+    manifest = {"source": "registry", "request": asdict(request), "jobs_of_models": ids}
+    return score_stubs(request, matched, names, jobs), Snapshot(
+        manifest, vars(names) | {JOBS: jobs}
+    )
