@@ -30,13 +30,16 @@ class GradingPool:
 
     One worker grades thousands of responses a second, which keeps up with any one generator.
     A response that takes more than `cpu_seconds` gets the outcome `timeout`.
+    `background=False` keeps the normal priority, for a caller with nothing else to do.
     """
 
-    def __init__(self, workers: int = 1, cpu_seconds: float = 5.0) -> None:
+    def __init__(
+        self, workers: int = 1, cpu_seconds: float = 5.0, *, background: bool = True
+    ) -> None:
         if workers < 1 or cpu_seconds <= 0:
             raise ValueError("a grading pool needs at least one worker and a positive time limit")
         self._queue: SimpleQueue[tuple[_Job, Future[Verdict]] | None] = SimpleQueue()
-        self._workers = [_Worker(cpu_seconds) for _ in range(workers)]
+        self._workers = [_Worker(cpu_seconds, 19 if background else 0) for _ in range(workers)]
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._closed = False
@@ -104,8 +107,8 @@ class GradingPool:
 class _Worker:
     """One grading process, replaced whenever it dies."""
 
-    def __init__(self, cpu_seconds: float) -> None:
-        self._cpu_seconds = cpu_seconds
+    def __init__(self, cpu_seconds: float, niceness: int) -> None:
+        self._limits = cpu_seconds, niceness
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._abandoned = False
 
@@ -145,7 +148,7 @@ class _Worker:
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
         ours, theirs = Pipe()
         paths = [str(Path(__file__).parents[2]), *(str(path) for path in sys.path if path)]
-        arguments = map(str, (theirs.fileno(), os.getpid(), self._cpu_seconds))
+        arguments = map(str, (theirs.fileno(), os.getpid(), *self._limits))
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "evalharness.grade.worker", *arguments],

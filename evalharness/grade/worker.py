@@ -27,13 +27,13 @@ def serve(connection: Connection, parent: int, cpu_seconds: float) -> None:
 
 
 def main() -> None:
-    descriptor, parent, cpu_seconds = sys.argv[1:]
+    descriptor, parent, cpu_seconds, niceness = sys.argv[1:]
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     with suppress(ValueError, OSError):  # A lower limit is in force, or the system has none.
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_LIMIT, MEMORY_LIMIT))
     # Load the parser first: at the lowest priority, a busy machine would take seconds over it.
     equivalent("x+1", "1+x")
-    os.nice(19)
+    os.nice(int(niceness))
     with suppress(EOFError, ConnectionError):
         serve(Connection(int(descriptor)), int(parent), float(cpu_seconds))
 

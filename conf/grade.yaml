@@ -1,0 +1,12 @@
+input: ???  # a JSONL, JSON, Parquet, CSV or TSV file; a run folder; or a folder of runs
+
+# For a file. Left at null, the usual names are tried. A dot reaches into a field: doc.answer.
+response_column: null
+gold_column: null
+id_column: null       # rows that share an id are samples of one problem
+thinking_open: false  # true if the prompts ended in <think>
+
+workers: auto
+
+runs: runs
+out: null

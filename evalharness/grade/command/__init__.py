@@ -1,0 +1,1 @@
+"""python -m evalharness.grade: grade a file of responses, or a finished run again."""

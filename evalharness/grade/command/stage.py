@@ -1,0 +1,134 @@
+"""The command from end to end: read, grade, write a run folder, and say what came of it."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from evalharness.config.command import to_yaml
+from evalharness.errors import UserError
+from evalharness.grade.command.settings import GradeConfig
+from evalharness.grade.command.table import Sample, read_table
+from evalharness.grade.pool import GradingPool
+from evalharness.grade.verdict import GRADER_VERSION
+from evalharness.report import terminal
+from evalharness.report.page import write_run_page
+from evalharness.results.files import claimed_folder, write_text
+from evalharness.results.run_folder import Run, find_runs, read_run, write_run
+from evalharness.results.summary import scores
+
+_ROWS_A_WORKER = 5000  # Fewer are graded in less time than a second worker saves.
+_ROWS_IN_FLIGHT = 20_000
+_LINES_SHOWN = 20
+
+
+def grade_input(config: GradeConfig) -> bool:
+    """Whether every row got a verdict."""
+    source = Path(config.input).expanduser()
+    if not source.is_dir():
+        return _grade_file(source, config)
+    runs = find_runs(source)
+    if not runs:
+        raise UserError(f"{source} holds no finished run. Give input= a run folder or a file.")
+    labels = ["regraded", source.resolve().name]
+    with claimed_folder(config.runs, config.out, labels, repr(config)) as folder:
+        complete = [
+            _regrade(read_run(run), folder / run.relative_to(source), config) for run in runs
+        ]
+    return all(complete)
+
+
+def _grade_file(path: Path, config: GradeConfig) -> bool:
+    samples, faults = read_table(path, config)
+    with claimed_folder(config.runs, config.out, ["graded", path.stem], repr(config)) as folder:
+        _grade([sample for sample in samples if sample["outcome"] is None], config)
+        totals = scores(samples, greedy=False)
+        summary = {"model": path.stem, "dataset": "graded file", "prompt": "unknown", **totals}
+        summary |= {"total_problems": totals["problems"], **_provenance(path, samples)}
+        run = _write(folder, config, summary, samples)
+        terminal.show_result(run)
+        if faults:
+            write_text(folder / "bad_rows.txt", "\n".join(faults) + "\n")
+            _show_some(faults, folder / "bad_rows.txt", stderr=True)
+    return bool(summary["complete"])
+
+
+def _regrade(old: Run, folder: Path, config: GradeConfig) -> bool:
+    if not old.samples or not {"id", "response", "gold"} <= old.samples[0].keys():
+        raise UserError(f"{old.folder} has no samples with an id, a response and a gold.")
+    samples = [dict(sample) for sample in old.samples]
+    _grade(samples, config)
+    changes = [
+        {key: new.get(key) for key in ("id", "sample", "gold", "answer", "outcome", "rule")}
+        | {"old_outcome": before.get("outcome"), "old_answer": before.get("answer")}
+        for before, new in zip(old.samples, samples, strict=True)
+        if before.get("outcome") != new["outcome"]
+    ]
+    greedy = old.summary.get("settings", {}).get("temperature") == 0
+    summary = old.summary | scores(samples, greedy) | _provenance(old.folder, samples)
+    summary["changed_verdicts"] = len(changes)
+    del summary["format_version"]
+    if changes or old.summary.get("grader_version") != GRADER_VERSION:
+        summary["budget_curve"] = []  # It was graded from tokens, which only the model can decode.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = (json.dumps(change, ensure_ascii=False) + "\n" for change in changes)
+    write_text(folder / "changes.jsonl", "".join(lines))
+    terminal.show_result(_write(folder, config, summary, samples))
+    terminal.console().print(f"{len(changes):,} of {len(samples):,} verdicts changed.")
+    template = (
+        "  {id} sample {sample}: {old_outcome} -> {outcome} ({answer!r:.60}, gold {gold!r:.60})"
+    )
+    _show_some([template.format(**change) for change in changes], folder / "changes.jsonl")
+    return bool(summary["complete"])
+
+
+def _grade(samples: list[Sample], config: GradeConfig) -> None:
+    """Fill in each sample's verdict."""
+    most = min(8, os.cpu_count() or 1, 1 + len(samples) // _ROWS_A_WORKER)
+    with GradingPool(
+        most if config.workers == "auto" else config.workers, background=False
+    ) as pool:
+        for start in range(0, len(samples), _ROWS_IN_FLIGHT):
+            batch = samples[start : start + _ROWS_IN_FLIGHT]
+            futures = [
+                pool.submit(
+                    sample["response"] or "",
+                    sample["gold"] or "",
+                    thinking_open=bool(sample.get("thinking_open")),
+                    truncated=sample.get("finish_reason") == "length",
+                )
+                for sample in batch
+            ]
+            for sample, future in zip(batch, futures, strict=True):
+                verdict = future.result()
+                sample.update(answer=verdict.answer, correct=verdict.correct)
+                sample.update(outcome=verdict.outcome, rule=verdict.rule)
+
+
+def _provenance(source: Path, samples: list[Sample]) -> dict[str, Any]:
+    return {
+        "graded_from": str(source.resolve()),
+        "graded": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "grader_version": GRADER_VERSION,
+        "generated_samples": 0,
+        "continued_samples": 0,
+        "reused_samples": len(samples),
+        "generated_tokens": 0,
+        "generate_seconds": 0.0,
+    }
+
+
+def _write(
+    folder: Path, config: GradeConfig, summary: dict[str, Any], samples: list[Sample]
+) -> Run:
+    run = write_run(folder, to_yaml(config), summary, samples)
+    write_run_page(run)
+    return run
+
+
+def _show_some(lines: list[str], whole: Path, stderr: bool = False) -> None:
+    more = [f"and {len(lines) - _LINES_SHOWN:,} more in {whole}"] * (len(lines) > _LINES_SHOWN)
+    for line in lines[:_LINES_SHOWN] + more:
+        terminal.console(stderr).print(terminal.printable(line), soft_wrap=True)

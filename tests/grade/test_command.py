@@ -1,0 +1,146 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from evalharness.errors import UserError
+from evalharness.grade.command.settings import COMMAND
+from evalharness.grade.command.stage import grade_input
+from evalharness.results.run_folder import read_run, write_run
+
+ROWS = [
+    {"gold": "0.50", "response": 'So, "half":\n\\boxed{\\frac12}', "subject": "a"},
+    {"gold": "7", "response": "The answer is 8.", "subject": "b"},
+    {"gold": "7", "response": "", "subject": "b"},
+]
+
+
+def jsonl(path, rows):
+    path.write_text(
+        "".join(f"{row if isinstance(row, str) else json.dumps(row)}\n" for row in rows)
+    )
+    return path
+
+
+def graded(source, out, *overrides):
+    grade_input(COMMAND.compose([f"input={source}", f"out={out}", *overrides]))
+    return read_run(out)
+
+
+def column(run, name):
+    return [sample[name] for sample in run.samples]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_each_format_gives_the_same_run(tmp_path, suffix):
+    path = tmp_path / f"José lr=1e-5.{suffix}"
+    if suffix == "jsonl":
+        jsonl(path, ROWS)
+    elif suffix == "parquet":
+        pq.write_table(pa.Table.from_pylist(ROWS), path)
+    else:
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file).writerows([["Gold", "Response", "subject"], *map(dict.values, ROWS)])
+
+    run = graded(path, tmp_path / "out")
+
+    assert column(run, "outcome") == ["correct", "wrong", "no_answer"]
+    assert column(run, "answer") == [r"\frac12", "8", None]
+    assert column(run, "subject") == ["a", "b", "b"]
+    assert run.summary["accuracy"] == pytest.approx(1 / 3)
+    assert (run.folder / "report.html").is_file()
+
+
+def test_a_bad_row_is_named_by_line_and_costs_only_itself(tmp_path):
+    rows = [ROWS[0], "{broken", {"gold": "1"}, "", {"gold": " ", "response": "1"}, ROWS[1]]
+    path = jsonl(tmp_path / "rows.jsonl", [*rows, {"gold": "1", "response": "\ud83d"}])
+    command = [sys.executable, "-m", "evalharness.grade", f"input={path}", f"out={tmp_path}/out"]
+
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+
+    assert done.returncode == 1
+    assert [line.split(", ")[1].split(":")[0] for line in done.stderr.splitlines()] == [
+        f"line {number}" for number in (2, 3, 5, 7)
+    ]
+    run = read_run(tmp_path / "out")
+    assert column(run, "outcome") == ["correct", "error", "error", "error", "wrong", "error"]
+    assert not run.summary["complete"]
+
+
+def test_named_and_nested_columns_with_several_samples(tmp_path):
+    rows = [
+        {"doc_id": 0, "doc": {"answer": "2 + 2\n#### 4"}, "out": [["A: 4", "A: 5"]], "answer": "x"},
+        {"doc_id": 1, "doc": {"answer": 6}, "out": [["A: 6", "A: 6.0"]], "answer": "y"},
+    ]
+    path = jsonl(tmp_path / "log.jsonl", rows)
+
+    run = graded(path, tmp_path / "out", "gold_column=doc.answer", "response_column=out")
+
+    assert column(run, "sample") == [0, 1, 0, 1]
+    assert column(run, "dataset_answer") == ["x", "x", "y", "y"]
+    assert (run.summary["accuracy"], run.summary["metrics"]["pass@2"]["mean"]) == (0.75, 1)
+
+
+def test_an_id_reused_for_another_problem_is_kept_apart(tmp_path):
+    rows = [{"id": 1, "gold": gold, "response": "A: 4"} for gold in (4, 4, 4, 5)]
+
+    run = graded(jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "out")
+
+    assert column(run, "id") == ["1", "1", "1", "1#2"]
+    assert run.summary["accuracy"] == 0.5
+
+
+def test_chats_cut_off_rows_and_open_thinking(tmp_path):
+    chat = [{"role": "user", "content": "A: 1"}, {"role": "assistant", "content": "</think>A: 2"}]
+    rows = [
+        {"gold": 2, "response": chat, "finish_reason": "stop"},
+        {"gold": 2, "response": "A: 2\n", "finish_reason": "length"},
+    ]
+
+    run = graded(jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "out", "thinking_open=true")
+
+    assert column(run, "outcome") == ["correct", "truncated"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"gold": "1", "text": "1"}], "'text'.*response_column="),
+        ([], "no rows"),
+        (["x"], "line 1"),
+    ],
+)
+def test_a_file_that_cannot_be_graded_is_refused_and_leaves_nothing(tmp_path, rows, message):
+    with pytest.raises(UserError, match=message):
+        graded(jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "out")
+
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_run_is_graded_again_into_a_new_folder(tmp_path, capsys):
+    old = graded(jsonl(tmp_path / "rows.jsonl", ROWS), tmp_path / "old")
+    old.samples[0].update(outcome="wrong", correct=False, response_token_ids=[1, 2])
+    write_run(old.folder, "", old.summary | {"model": "mine", "accuracy": 0.0}, old.samples)
+    before = {path.name: path.read_bytes() for path in old.folder.iterdir()}
+
+    new = graded(old.folder, tmp_path / "new")
+
+    assert (new.summary["model"], new.summary["changed_verdicts"]) == ("mine", 1)
+    assert new.summary["accuracy"] == pytest.approx(1 / 3)
+    assert new.samples[0]["response_token_ids"] == [1, 2]
+    assert "0 sample 0: wrong -> correct" in capsys.readouterr().out
+    assert json.loads((new.folder / "changes.jsonl").read_text())["old_outcome"] == "wrong"
+    assert before == {path.name: path.read_bytes() for path in old.folder.iterdir()}
+
+
+def test_a_folder_of_runs_keeps_its_layout(tmp_path):
+    for name in ("a", "b"):
+        graded(jsonl(tmp_path / "rows.jsonl", ROWS), tmp_path / "sweep" / name)
+
+    assert grade_input(COMMAND.compose([f"input={tmp_path}/sweep", f"out={tmp_path}/new"]))
+    assert read_run(tmp_path / "new" / "b").summary["changed_verdicts"] == 0
