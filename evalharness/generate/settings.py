@@ -1,6 +1,8 @@
 """Where and how an engine runs."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -12,3 +14,8 @@ class EngineSettings:
     kernels: str = "fast"  # or "plain": torch alone
     gpu_memory: float = 0.9
     cache_tokens: int | None = None  # a limit on the KV cache, below what memory allows
+
+
+def cache_folder() -> Path:
+    """Where compiled code and passed checks are kept between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evalharness"

@@ -1,0 +1,54 @@
+"""Timing a whole process, as its user waits for it."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+class Failed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    generate_seconds: float
+    tokens: int
+    peak_bytes: int  # resident, of the largest process
+
+
+def time_ours(overrides: list[str], out: Path, env: dict[str, str] | None = None) -> Timing:
+    command = [sys.executable, "-m", "evalharness", *overrides, f"runs={out}-runs", f"out={out}"]
+    return _time(command, out / "summary.json", env or {})
+
+
+def time_peer(
+    peer: str, job: dict, python: str = sys.executable, env: dict[str, str] | None = None
+) -> Timing:
+    """A peer is handed token ids and only generates: it neither tokenises, grades nor writes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        job_file, result = Path(scratch, "job.json"), Path(scratch, "result.json")
+        job_file.write_text(json.dumps(job))
+        command = [python, "-m", "benchmarks.peers", peer, str(job_file), str(result)]
+        return _time(command, result, env or {})
+
+
+def _time(command: list[str], result: Path, env: dict[str, str]) -> Timing:
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | env, cwd=ROOT)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if status:
+            log.seek(0)
+            raise Failed(f"{' '.join(command)} failed:\n{log.read()[-2000:]}")
+    facts = json.loads(result.read_text())
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Timing(seconds, facts["generate_seconds"], facts["generated_tokens"], peak)

@@ -1,0 +1,133 @@
+"""The generator that the pipeline calls: requests in, completions out as they end."""
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from evalharness.checkpoint.architecture import read_architecture
+from evalharness.errors import UserError
+from evalharness.generate import memory, parity
+from evalharness.generate.graphs import CudaRunner
+from evalharness.generate.kernels.choice import choose_kernels
+from evalharness.generate.loop import Observers, run_rows
+from evalharness.generate.model import Model
+from evalharness.generate.pages import PAGE, pages_for
+from evalharness.generate.requests import Completion, Request, Sampling, noise_seed
+from evalharness.generate.rows import Row, unpad
+from evalharness.generate.runner import Runner
+from evalharness.generate.settings import EngineSettings
+from evalharness.generate.weights import load_weights
+
+# More rows than these gain little: a CPU is then bound by arithmetic, a GPU by reading the cache.
+AUTO_BATCH_SIZE = {"cpu": 128, "mps": 64, "cuda": 512}
+
+
+class Engine:
+    """Loads its weights on first use, and keeps them, its cache and its graphs until closed."""
+
+    def __init__(self, folder: Path, settings: EngineSettings) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.shape = read_architecture(folder)
+        self._device = torch.device(settings.device)
+        self._model: Model | None = None
+        self._runner: Runner | None = None
+        self._runner_serves = (0, 0)  # the rows and pages asked of it, which memory may have cut
+
+    @property
+    def device_name(self) -> str:
+        if self._device.type == "cuda":
+            return torch.cuda.get_device_name(self._device)
+        return f"{self._device.type} ({platform.machine()})"
+
+    def open(self) -> Model:
+        if self._model is None:
+            kernels = choose_kernels(self.shape, self.settings)
+            memory.check_weights_fit(kernels, self.settings.gpu_memory)
+            model = Model(load_weights(self.folder, self.shape, kernels), kernels)
+            if kernels.graphs:
+                compiled = ", compiled" if self.settings.compile else ""
+                with closing(CudaRunner(model, parity.ROWS, parity.PAGES)) as runner:
+                    setting = f"{self.device_name} in {self.settings.dtype}{compiled}"
+                    parity.warm_up_and_check(runner, setting)
+            self._model = model
+        return self._model
+
+    def generate(
+        self,
+        requests: Sequence[Request],
+        sampling: Sampling,
+        on_tokens: Callable[[int], None] | None = None,
+        on_logits: Callable[[int, Tensor], None] | None = None,
+    ) -> Iterator[Completion]:
+        rows = [Row(i, self._checked(r), self.shape.context) for i, r in enumerate(requests)]
+        yield from (row.completion() for row in rows if row.finish_reason)
+        if rows := [row for row in rows if not row.finish_reason]:
+            batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
+            runner = self._runner_for(rows, min(batch_size, len(rows)))
+            max_rows = min(batch_size, runner.max_rows)
+            yield from run_rows(rows, runner, max_rows, sampling, Observers(on_tokens, on_logits))
+
+    def generate_padded(
+        self,
+        token_ids: ArrayLike,  # [rows, longest prompt], padded on the left
+        attention_mask: ArrayLike,
+        max_new_tokens: int,
+        end_ids: frozenset[int] = frozenset(),
+        sampling: Sampling = Sampling(),  # noqa: B008 (frozen)
+        seed: int = 0,
+    ) -> list[Completion]:
+        """A tokenizer's padded batch, answered in order. The padding is dropped at the door."""
+        requests = [
+            Request(prompt, max_new_tokens, end_ids, noise_seed(seed, prompt, 0))
+            for prompt in unpad(token_ids, attention_mask)
+        ]
+        return sorted(self.generate(requests, sampling), key=lambda completion: completion.index)
+
+    def close(self) -> None:
+        self._close_runner()
+        self._model = None
+        if self._device.type == "cuda" and torch.cuda.is_initialized():
+            torch._C._cuda_clearCublasWorkspaces()
+            torch.cuda.empty_cache()
+
+    def _checked(self, request: Request) -> Request:
+        prompt, shape = request.prompt_ids, self.shape
+        if not 0 < len(prompt) < shape.context:
+            raise UserError(
+                f"A prompt has {len(prompt):,} tokens; this model takes 1 to {shape.context - 1:,}."
+            )
+        if max(prompt) >= shape.vocab:
+            raise UserError(
+                f"A prompt holds token {max(prompt)}, but the model has only {shape.vocab} "
+                f"embeddings. The tokenizer in {self.folder} does not belong to its weights."
+            )
+        return request
+
+    def _runner_for(self, rows: list[Row], max_rows: int) -> Runner:
+        model = self.open()
+        pages = memory.pages_wanted(rows, max_rows, self.settings)
+        if not self._runner or max_rows > self._runner_serves[0] or pages > self._runner_serves[1]:
+            self._close_runner()
+            free = memory.free_bytes(self._device, self.settings.gpu_memory)
+            fitted = memory.fit_cache(model.kernels, max_rows, pages, free)
+            self._runner = (CudaRunner if model.kernels.graphs else Runner)(model, *fitted)
+            self._runner_serves = (max_rows, pages)
+        longest = max(row.limit for row in rows)
+        if pages_for(longest) > self._runner.pages:
+            raise UserError(
+                f"One prompt and its response may reach {longest:,} tokens, but the KV cache on "
+                f"{self._device} holds {self._runner.pages * PAGE:,}. Lower max_new_tokens, or "
+                "give it more room (free memory, gpu_memory, cache_tokens)."
+            )
+        return self._runner
+
+    def _close_runner(self) -> None:
+        if self._runner:
+            self._runner.close()
+        self._runner = None

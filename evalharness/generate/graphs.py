@@ -1,0 +1,102 @@
+"""Decoding as one replayed graph a step, with the host planning a few steps ahead."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from evalharness.generate.model import Model
+from evalharness.generate.pages import pages_for
+from evalharness.generate.runner import Output, Runner, Task
+from evalharness.generate.step import Batch, Step, pack
+
+Replay = Callable[[], Output]
+
+
+class GraphRunner(Runner):
+    """Buckets, padding and the fixed input buffer. Only `CudaRunner` needs a GPU."""
+
+    # Fixed, not polled: which rows share a step must not depend on timing, or neither would
+    # half-precision results. Three steps cover the launching of a prefill.
+    lookahead = 3
+
+    def __init__(self, model: Model, max_rows: int, pages: int) -> None:
+        super().__init__(model, max_rows, pages)
+        row_pages = min(pages, pages_for(model.kernels.shape.context))
+        size = (max_rows + 2) * (len(fields(Batch)) + row_pages)
+        self._input = torch.zeros(size, dtype=torch.long, device=model.kernels.device)
+        self._graphs: dict[tuple[int, Task], Replay] = {}
+
+    def padded_size(self, rows: int) -> int:
+        """1, 2, 4, 8, 16, then multiples of 16, and of 64 from 128."""
+        multiple = 64 if rows > 128 else min(16, 1 << (rows - 1).bit_length())
+        return min(-(-rows // multiple) * multiple, self.max_rows)
+
+    def launch(self, step: Step, task: Task) -> Output:
+        if not step.batch.decoding:
+            return self._download(super().launch(step, task))
+        packed, spans = pack(step.batch)
+        self._input[: len(packed)].copy_(self._stage(torch.from_numpy(packed)), non_blocking=True)
+        key = len(step.batch.seats), task
+        if replay := self._graphs.get(key):
+            return self._download(replay())
+        spans[-1] = slice(spans[-1].start, None)  # Later steps have other numbers of pages.
+        forward = partial(self._forward, self._input, spans, task)
+        # The step itself is the warm-up that a capture needs.
+        output = self._download(forward())
+        self._graphs[key] = self._capture(forward)
+        return output
+
+    def close(self) -> None:
+        self._graphs.clear()
+
+    def _upload(self, packed: Tensor) -> Tensor:
+        return self._stage(packed).to(self._input.device, non_blocking=True)
+
+    def _download(self, output: Output) -> Output:
+        """Copies, since the next replay overwrites a graph's outputs."""
+        tokens = output.tokens.to("cpu", non_blocking=True, copy=True)
+        return Output(tokens, None if output.logits is None else output.logits.clone())
+
+    def _stage(self, packed: Tensor) -> Tensor:
+        return packed
+
+    def _capture(self, forward: Replay) -> Replay:
+        return forward
+
+
+class CudaRunner(GraphRunner):
+    def __init__(self, model: Model, max_rows: int, pages: int) -> None:
+        super().__init__(model, max_rows, pages)
+        self._memory = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(model.kernels.device)  # The default one can't capture.
+        torch.cuda.synchronize(model.kernels.device)
+
+    def launch(self, step: Step, task: Task) -> Output:
+        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
+            output = super().launch(step, task)
+        return Output(output.tokens, output.logits, self._stream.record_event().synchronize)
+
+    def close(self) -> None:
+        self._stream.synchronize()
+        super().close()
+
+    def _stage(self, packed: Tensor) -> Tensor:
+        return packed.pin_memory()
+
+    def _capture(self, forward: Replay) -> Replay:
+        # `torch.cuda.graph` would wait for the device and empty the allocator at every capture.
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(self._memory, capture_error_mode="thread_local")
+        try:
+            output = forward()
+        finally:
+            graph.capture_end()
+
+        def replay() -> Output:
+            graph.replay()
+            return output
+
+        return replay

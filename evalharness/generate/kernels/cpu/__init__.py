@@ -1,0 +1,1 @@
+"""CPU kernels: oneDNN for products with weights, numba for the rest."""

@@ -1,0 +1,110 @@
+"""The CPU's twins of the plain kernels."""
+
+import numba
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from evalharness.checkpoint.architecture import Architecture
+from evalharness.generate.kernels.cpu import attention, layers, sampling
+from evalharness.generate.kernels.cpu.vectors import LANES
+from evalharness.generate.kernels.plain import Attend, Kernels, LayerCache, Linear
+from evalharness.generate.requests import Sampling
+from evalharness.generate.step import Batch
+
+
+class CpuKernels(Kernels):
+    prefill_tokens = 1024
+
+    @staticmethod
+    def supports(shape: Architecture, dtype: torch.dtype) -> bool:
+        widths = (shape.hidden, shape.intermediate, shape.head_dim)
+        return dtype != torch.float16 and all(width % LANES == 0 for width in widths)
+
+    def __init__(self, shape: Architecture, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(shape, device, dtype)
+        # Equal teams let numba and torch share OpenMP's threads instead of spinning side by side.
+        self._threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+        numba.set_num_threads(self._threads)
+        self._no_norm = torch.empty(0, shape.head_dim, dtype=dtype)
+
+    def new_cache(self, pages: int) -> list[LayerCache]:
+        """The plain cache's shape, with each page's keys laid out channel by channel."""
+        cache = super().new_cache(pages)
+        return [LayerCache(keys.view(keys.mT.shape).mT, values) for keys, values in cache]
+
+    def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
+        if torch.backends.mkldnn.is_available() and (
+            self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        ):
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
+        return Linear(weight, bias)
+
+    def linear(self, x: Tensor, linear: Linear) -> Tensor:
+        if not linear.weight.is_mkldnn:
+            return super().linear(x, linear)
+        return torch.ops.mkldnn._linear_pointwise(x, *linear, "none", [], "")
+
+    def add_norm(self, update: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        normed, added = torch.empty_like(update), torch.empty_like(update)
+        inputs = _arrays(update, residual, weight)
+        layers.add_norm(*inputs, self.shape.norm_eps, *_arrays(normed, added))
+        return normed, added
+
+    def gate(self, gate_up: Tensor) -> Tensor:
+        out = gate_up.new_empty(len(gate_up), self.shape.intermediate)
+        layers.gate(*_arrays(gate_up, out))
+        return out
+
+    def rotate_and_store(
+        self,
+        qkv: Tensor,
+        qk_norm: Tensor | None,
+        rope: tuple[Tensor, Tensor],
+        slots: Tensor,
+        cache: LayerCache,
+    ) -> Tensor:
+        shape, tokens = self.shape, qkv.shape[0]
+        queries = qkv.new_empty(tokens, shape.heads, shape.head_dim)
+        qk_norm = self._no_norm if qk_norm is None else qk_norm
+        layers.rotate_and_store(
+            *_arrays(qkv.view(tokens, -1, shape.head_dim), qk_norm),
+            shape.norm_eps,
+            *_arrays(*rope, slots, queries, cache.keys.mT, cache.values),
+        )
+        return queries
+
+    def attention(self, batch: Batch[Tensor]) -> Attend:
+        rows = _arrays(batch.positions, batch.token_starts, batch.page_starts, batch.pages)
+
+        def attend(queries: Tensor, cache: LayerCache) -> Tensor:
+            out = torch.empty_like(queries)
+            inputs = _arrays(queries, cache.keys.mT, cache.values)
+            attention.attend(self._threads, *inputs, *rows, *_arrays(out))
+            return out.flatten(1)
+
+        return attend
+
+    def highest(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        top = torch.empty(len(logits), dtype=torch.float32)
+        tokens = torch.empty(len(logits), dtype=torch.long)
+        sampling.highest(*_arrays(_whole_vectors(logits), top, tokens))
+        return top, tokens
+
+    def draw(
+        self, logits: Tensor, top: Tensor, floor: Tensor, noise_keys: Tensor, settings: Sampling
+    ) -> Tensor:
+        tokens = torch.empty_like(noise_keys)
+        inputs = _arrays(_whole_vectors(logits), top, floor, noise_keys)
+        sampling.draw(*inputs, float(settings.temperature), float(settings.top_p), tokens.numpy())
+        return tokens
+
+
+def _arrays(*tensors: Tensor) -> list[ndarray]:
+    return [(t.view(torch.int16) if t.dtype == torch.bfloat16 else t).numpy() for t in tensors]
+
+
+def _whole_vectors(logits: Tensor) -> Tensor:
+    """Added tokens can leave a vocabulary of any size."""
+    missing = -logits.shape[1] % LANES
+    return torch.nn.functional.pad(logits, (0, missing), value=-torch.inf) if missing else logits

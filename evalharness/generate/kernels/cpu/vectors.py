@@ -1,0 +1,181 @@
+"""A vector of 64 floats for numba, which LLVM maps onto AVX-512, AVX2 or NEON registers.
+
+numba's own vectoriser neither keeps tiles in registers nor reads bfloat16. Here an int16 array
+holds bfloat16, and offsets count elements from the array's start, unchecked.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 64
+_I16, _I32 = ir.IntType(16), ir.IntType(32)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS, _SHORTS = ir.VectorType(_I32, LANES), ir.VectorType(_I16, LANES)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Vector")
+
+
+Vector = _VectorType()
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+def _primitive(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a numba function of one that emits LLVM. A parameter typed None is an array's data."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values = [
+                context.make_array(kind)(context, builder, value).data
+                if wanted is None
+                else context.cast(builder, value, kind, wanted)
+                for value, kind, wanted in zip(
+                    cgutils.unpack_tuple(builder, arguments[0]),
+                    signature.args[0],
+                    parameters,
+                    strict=True,
+                )
+            ]
+            return emit(builder, *values) or context.get_dummy_value()
+
+        def typer(typing: Any, *kinds: Any) -> Any:
+            return result(types.StarArgTuple.from_types(kinds)), generate
+
+        return intrinsic(typer)
+
+    return define
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+    return builder.call(function, values, **options)
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _I32(0))
+    return builder.shuffle_vector(single, single, _INTS(None))
+
+
+def _pointer(builder: Any, data: Any, offset: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+
+def _widen(builder: Any, shorts: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.zext(shorts, _INTS), _INTS(16)), _FLOATS)
+
+
+def _narrow(builder: Any, floats: Any) -> Any:
+    """To bfloat16, rounding to the nearest even."""
+    bits = builder.bitcast(floats, _INTS)
+    odd = builder.and_(builder.lshr(bits, _INTS(16)), _INTS(1))
+    rounded = builder.add(bits, builder.add(odd, _INTS(0x7FFF)))
+    kept = builder.select(builder.fcmp_ordered("ord", floats, floats), rounded, _INTS(0x7FC00000))
+    return builder.trunc(builder.lshr(kept, _INTS(16)), _SHORTS)
+
+
+@_primitive(Vector, None, types.intp)
+def load(builder: Any, data: Any, offset: Any) -> Any:
+    if data.type.pointee == _I16:
+        return _widen(builder, builder.load(_pointer(builder, data, offset, _SHORTS), align=2))
+    return builder.load(_pointer(builder, data, offset, _FLOATS), align=4)
+
+
+@_primitive(types.none, None, types.intp, Vector)
+def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
+    vector = _narrow(builder, vector) if data.type.pointee == _I16 else vector
+    builder.store(vector, _pointer(builder, data, offset, vector.type), align=2)
+
+
+@_primitive(types.none, None, types.intp)
+def prefetch(builder: Any, data: Any, offset: Any) -> None:
+    """Ask for the memory that `load` would read."""
+    start = _pointer(builder, data, offset, ir.IntType(8))
+    for line in range(0, LANES * (2 if data.type.pointee == _I16 else 4), 64):
+        address = builder.gep(start, [_I32(line)])
+        _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+
+
+@_primitive(Vector, types.float32)
+def splat(builder: Any, value: Any) -> Any:
+    return _broadcast(builder, value)
+
+
+@_primitive(Vector, Vector, Vector, Vector)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, a, b, c)
+
+
+@_primitive(Vector, Vector, Vector)
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    """Lane by lane; `b` where either is NaN."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_primitive(types.float32, Vector)
+def total(builder: Any, vector: Any) -> Any:
+    name, zero = f"vector.reduce.fadd.v{LANES}f32", ir.FloatType()(0)
+    return _call(builder, name, ir.FloatType(), zero, vector, fastmath=("reassoc",))
+
+
+@_primitive(types.float32, Vector)
+def largest(builder: Any, vector: Any) -> Any:
+    name = f"vector.reduce.fmax.v{LANES}f32"
+    return _call(builder, name, ir.FloatType(), vector, fastmath=("nnan",))
+
+
+@_primitive(Vector, Vector, types.int32, types.float32)
+def keep_first(builder: Any, vector: Any, count: Any, rest: Any) -> Any:
+    kept = builder.icmp_signed("<", _INTS(list(range(LANES))), _broadcast(builder, count))
+    return builder.select(kept, vector, _broadcast(builder, rest))
+
+
+@_primitive(Vector, Vector)
+def exp(builder: Any, x: Any) -> Any:
+    """Within a few float32 ulps near 0. Zero below 2^-126, infinite above 2^127."""
+    power = builder.fmul(x, _FLOATS(math.log2(math.e)))
+    for beyond, bound in (("<", _FLOATS(-127.0)), (">", _FLOATS(128.0))):
+        power = builder.select(builder.fcmp_ordered(beyond, power, bound), bound, power)
+    # Adding 1.5 * 2^23 leaves the nearest whole number in the low bits, here with float32's bias.
+    magic = _FLOATS(1.5 * 2**23 + 127)
+    shifted = builder.fadd(power, magic)
+    fraction = builder.fsub(power, builder.fsub(shifted, magic))
+    series = _FLOATS(0.0)
+    for n in range(7, -1, -1):
+        term = _FLOATS(math.log(2) ** n / math.factorial(n))
+        series = _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, series, fraction, term)
+    scale = builder.shl(builder.bitcast(shifted, _INTS), _INTS(23))
+    return builder.fmul(series, builder.bitcast(scale, _FLOATS))
+
+
+def _define_operator(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
+    apply = _primitive(Vector, Vector, Vector)(lambda b, x, y: getattr(b, instruction)(x, y))
+
+    @overload(symbol, strict=False)
+    def _(left: Any, right: Any) -> Any:
+        if left == right == Vector:
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+kernel = njit(cache=True, error_model="numpy", nogil=True)
+parallel_kernel = njit(cache=True, error_model="numpy", nogil=True, parallel=True)

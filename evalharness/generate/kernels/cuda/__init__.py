@@ -1,0 +1,1 @@
+"""CUDA kernels: cuBLAS for products with weights, Triton for the rest."""

@@ -1,0 +1,89 @@
+"""Norms, the gate and rope, each as one launch."""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+
+@triton.jit
+def add_norm(
+    update: tensor,
+    residual: tensor,
+    weight: tensor,
+    normed: tensor,
+    added: tensor,
+    EPS: constexpr,
+    WIDTH: constexpr,
+    BLOCK: constexpr,
+) -> None:
+    """One program a token."""
+    channels = tl.arange(0, BLOCK)
+    inside = channels < WIDTH
+    at = tl.program_id(0).to(tl.int64) * WIDTH + channels
+    scales = tl.load(weight + channels, inside).to(tl.float32)
+    x = tl.load(update + at, inside, 0).to(tl.float32)
+    x = (x + tl.load(residual + at, inside, 0).to(tl.float32)).to(added.dtype.element_ty)
+    tl.store(added + at, x, inside)
+    x = x.to(tl.float32)
+    tl.store(normed + at, x * tl.rsqrt(tl.sum(x * x) / WIDTH + EPS) * scales, inside)
+
+
+@triton.jit
+def gate(gate_up: tensor, out: tensor, WIDTH: constexpr, BLOCK: constexpr) -> None:
+    """One program a token and block of channels."""
+    token = tl.program_id(0).to(tl.int64)
+    channels = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside = channels < WIDTH
+    x = tl.load(gate_up + 2 * token * WIDTH + channels, inside, 0).to(tl.float32)
+    up = tl.load(gate_up + (2 * token + 1) * WIDTH + channels, inside, 0).to(tl.float32)
+    tl.store(out + token * WIDTH + channels, x * tl.sigmoid(x) * up, inside)
+
+
+@triton.jit
+def rotate_and_store(
+    qkv: tensor,
+    qk_norm: tensor,  # or None
+    cosines: tensor,
+    sines: tensor,
+    slots: tensor,
+    queries: tensor,
+    keys: tensor,
+    values: tensor,
+    EPS: constexpr,
+    HEADS: constexpr,
+    KV_HEADS: constexpr,
+    DIM: constexpr,
+    PAGE: constexpr,
+    BLOCK: constexpr,
+) -> None:
+    """One program a token and block of heads, which run through the queries, keys and values."""
+    token = tl.program_id(0).to(tl.int64)
+    head = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[:, None]
+    channel = tl.arange(0, DIM // 2)[None, :]
+    is_query, is_value = head < HEADS, head >= HEADS + KV_HEADS
+    inside = head < HEADS + 2 * KV_HEADS
+
+    source = qkv + (token * (HEADS + 2 * KV_HEADS) + head) * DIM + channel
+    first = tl.load(source, inside, 0).to(tl.float32)
+    second = tl.load(source + DIM // 2, inside, 0).to(tl.float32)
+    cos = tl.load(cosines + token * (DIM // 2) + channel)
+    sin = tl.load(sines + token * (DIM // 2) + channel)
+    slot = tl.load(slots + token)
+    a, b = first, second
+    if qk_norm is not None:
+        scale = tl.rsqrt(tl.sum(a * a + b * b, 1, keep_dims=True) / DIM + EPS)
+        weight = qk_norm + tl.where(is_query, 0, DIM) + channel
+        a = a * scale * tl.load(weight).to(tl.float32)
+        b = b * scale * tl.load(weight + DIM // 2).to(tl.float32)
+    a, b = a * cos - b * sin, b * cos + a * sin
+
+    query = queries + (token * HEADS + head) * DIM + channel
+    tl.store(query, a, is_query)
+    tl.store(query + DIM // 2, b, is_query)
+    kv_head = head - tl.where(is_value, HEADS + KV_HEADS, HEADS)
+    cached = ((slot // PAGE * KV_HEADS + kv_head) * PAGE + slot % PAGE) * DIM + channel
+    is_key = (head >= HEADS) & (head < HEADS + KV_HEADS)
+    tl.store(keys + cached, a, is_key)
+    tl.store(keys + cached + DIM // 2, b, is_key)
+    tl.store(values + cached, first, is_value & inside)
+    tl.store(values + cached + DIM // 2, second, is_value & inside)

@@ -1,0 +1,118 @@
+"""Every operation in plain torch. It runs on any device, and is the oracle for the fast kernels.
+
+Half-precision inputs are widened to float32 within an operation and rounded once at its end.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from evalharness.checkpoint.architecture import Architecture
+from evalharness.generate.kernels.plain_attention import LayerCache, plan_attention
+from evalharness.generate.noise import BELOW_ONE, UNIFORM_BITS, token_bits
+from evalharness.generate.pages import PAGE
+from evalharness.generate.requests import Sampling
+from evalharness.generate.step import Batch
+
+Attend = Callable[[Tensor, LayerCache], Tensor]
+
+
+class Linear(NamedTuple):
+    weight: Tensor  # in the layout that `Kernels.prepare` chose
+    bias: Tensor | None
+
+
+class Kernels:
+    prefill_tokens = 512  # a step's budget; plain attention may hold all of a chunk's scores
+    graphs = False  # whether a decoding step can be captured as a CUDA graph
+
+    def __init__(self, shape: Architecture, device: torch.device, dtype: torch.dtype) -> None:
+        self.shape = shape
+        self.device = device
+        self.dtype = dtype
+
+    def new_cache(self, pages: int) -> list[LayerCache]:
+        """Zeroed, so that a masked slot can't put a NaN into a sum."""
+        size = (self.shape.layers, 2, pages, self.shape.kv_heads, PAGE, self.shape.head_dim)
+        if self.device.type == "cpu":
+            # numpy's zeros take memory only once they are touched, and ask for huge pages.
+            stored = torch.from_numpy(np.zeros(size, f"i{self.dtype.itemsize}")).view(self.dtype)
+        else:
+            stored = torch.zeros(size, dtype=self.dtype, device=self.device)
+        return [LayerCache(*layer) for layer in stored]
+
+    def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
+        return Linear(weight, bias)
+
+    def linear(self, x: Tensor, linear: Linear) -> Tensor:
+        return functional.linear(x, *linear)
+
+    def add_norm(self, update: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The normalised sum, and the sum."""
+        residual = residual + update
+        return _rms_norm(residual.float(), weight, self.shape.norm_eps).to(self.dtype), residual
+
+    def gate(self, gate_up: Tensor) -> Tensor:
+        gate, up = gate_up.float().chunk(2, dim=-1)
+        return (functional.silu(gate) * up).to(self.dtype)
+
+    def rotate_and_store(
+        self,
+        qkv: Tensor,  # [tokens, (heads + 2 kv_heads) * head_dim]
+        qk_norm: Tensor | None,
+        rope: tuple[Tensor, Tensor],  # cosines and sines, [tokens, head_dim / 2]
+        slots: Tensor,
+        cache: LayerCache,
+    ) -> Tensor:
+        """Cache the keys and values, and give the queries as [tokens, heads, head_dim]."""
+        shape = self.shape
+        heads = qkv.unflatten(1, (-1, shape.head_dim)).float()
+        queries, keys, values = heads.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
+        if qk_norm is not None:
+            queries = _rms_norm(queries, qk_norm[0], shape.norm_eps)
+            keys = _rms_norm(keys, qk_norm[1], shape.norm_eps)
+        pages, offsets = slots // PAGE, slots % PAGE
+        cache.keys[pages, :, offsets] = _rotate(keys, *rope).to(self.dtype)
+        cache.values[pages, :, offsets] = values.to(self.dtype)
+        return _rotate(queries, *rope).to(self.dtype)
+
+    def attention(self, batch: Batch[Tensor]) -> Attend:
+        """Causal attention for this batch, to call in each layer: [tokens, heads * head_dim]."""
+        return plan_attention(batch)
+
+    def highest(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's highest logit, NaN if it holds one, and the first token that has it."""
+        top, tokens = logits.max(dim=-1)
+        return top.float(), tokens
+
+    def draw(
+        self, logits: Tensor, top: Tensor, floor: Tensor, noise_keys: Tensor, sampling: Sampling
+    ) -> Tensor:
+        """Sample among the logits from `floor` up, cut to their top-p nucleus.
+
+        Each token waits an exponential time, at a rate of its probability, and the first wins.
+        """
+        logits = logits.float()
+        rates = ((logits - top[:, None]) / sampling.temperature).exp() * (logits >= floor[:, None])
+        if sampling.top_p < 1:
+            ordered = rates.sort(dim=-1, descending=True).values
+            mass = ordered.cumsum(dim=-1)
+            last = (mass < sampling.top_p * mass[:, -1:]).sum(dim=-1, keepdim=True)
+            rates = rates * (rates >= ordered.gather(1, last))
+        bits = token_bits(noise_keys[:, None], torch.arange(logits.shape[1], device=self.device))
+        uniform = ((bits.float() + 0.5) / 2**UNIFORM_BITS).clamp(max=BELOW_ONE)
+        return (rates / -torch.log1p(-uniform)).argmax(dim=-1)
+
+
+def _rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return x * torch.rsqrt(x.square().mean(dim=-1, keepdim=True) + eps) * weight
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = heads.chunk(2, dim=-1)
+    cos, sin = cos[:, None], sin[:, None]
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)

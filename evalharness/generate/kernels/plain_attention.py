@@ -1,0 +1,65 @@
+"""Paged attention in plain torch: gather the pages, then call `scaled_dot_product_attention`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from evalharness.generate.pages import PAGE
+from evalharness.generate.step import Batch
+
+GATHERED_PAGES = 512  # bounds the copy of the cache that a group of rows needs
+
+
+class LayerCache(NamedTuple):
+    keys: Tensor  # [pages, kv_heads, PAGE, head_dim]
+    values: Tensor
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Rows with equally many new tokens and about as many pages."""
+
+    tokens: Tensor  # [rows, new tokens]
+    pages: Tensor  # [rows, most pages]
+    visible: Tensor  # [rows, new tokens, most pages * PAGE]
+
+
+def plan_attention(batch: Batch[Tensor]) -> Callable[[Tensor, LayerCache], Tensor]:
+    return partial(_attend, list(_groups(batch)))
+
+
+def _groups(batch: Batch[Tensor]) -> Iterator[_Group]:
+    device = batch.pages.device
+    page_counts = batch.page_starts.diff().tolist()
+    alike = defaultdict(list)
+    for row, new_tokens in enumerate(batch.token_starts.diff().tolist()):
+        alike[new_tokens, page_counts[row].bit_length()].append(row)
+    for (new_tokens, _), members in alike.items():
+        width = max(page_counts[row] for row in members)
+        for rows in torch.tensor(members, device=device).split(max(1, GATHERED_PAGES // width)):
+            tokens = batch.token_starts[rows, None] + torch.arange(new_tokens, device=device)
+            pages = batch.page_starts[rows, None] + torch.arange(width, device=device)
+            pages = batch.pages[pages.minimum(batch.page_starts[rows + 1, None] - 1)]
+            visible = torch.arange(width * PAGE, device=device) <= batch.positions[tokens, None]
+            yield _Group(tokens, pages, visible)
+
+
+def _attend(groups: list[_Group], queries: Tensor, cache: LayerCache) -> Tensor:
+    kv_heads = cache.keys.shape[1]
+    queries = queries.unflatten(1, (kv_heads, -1))  # [tokens, kv_heads, sharing, head_dim]
+    sharing = queries.shape[2]
+    attended = torch.empty_like(queries)
+    for group in groups:
+        keys, values = (stored[group.pages].transpose(1, 2).flatten(2, 3) for stored in cache)
+        # Heads that share a key head count as more queries of it, so its keys are read once.
+        folded = queries[group.tokens].transpose(1, 2).flatten(2, 3)
+        visible = group.visible.repeat_interleave(sharing, dim=1)[:, None]
+        result = scaled_dot_product_attention(folded, keys, values, attn_mask=visible)
+        attended[group.tokens] = result.unflatten(2, (-1, sharing)).transpose(1, 2)
+    return attended.flatten(1)

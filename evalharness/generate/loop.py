@@ -1,0 +1,65 @@
+"""The generation loop: plan a step, launch it, and take in the oldest step's tokens."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from evalharness.errors import UserError
+from evalharness.generate.requests import Completion, Sampling
+from evalharness.generate.rows import Row
+from evalharness.generate.runner import Output, Runner, Task
+from evalharness.generate.sampling import NOT_A_NUMBER
+from evalharness.generate.scheduler import Scheduler
+from evalharness.generate.step import Step
+
+
+@dataclass(frozen=True)
+class Observers:
+    on_tokens: Callable[[int], None] | None = None  # each step's count of new tokens
+    on_logits: Callable[[int, Tensor], None] | None = None  # a request's index, and [vocab]
+
+
+def run_rows(
+    rows: list[Row], runner: Runner, max_rows: int, sampling: Sampling, observers: Observers
+) -> Iterator[Completion]:
+    scheduler = Scheduler(
+        rows,
+        max_rows=max_rows,
+        pages=runner.pages,
+        prefill_tokens=runner.model.kernels.prefill_tokens,
+        padded_size=runner.padded_size,
+    )
+    task = Task(sampling, keep_logits=observers.on_logits is not None)
+    in_flight: deque[tuple[Step, Output]] = deque()
+    while (step := scheduler.plan(in_flight=bool(in_flight))) or in_flight:
+        if step:
+            in_flight.append((step, runner.launch(step, task)))
+        if not step or len(in_flight) > runner.lookahead:
+            for row in _take_in(*in_flight.popleft(), observers):
+                scheduler.release(row)
+                yield row.completion()
+
+
+def _take_in(step: Step, output: Output, observers: Observers) -> list[Row]:
+    """Give each row its token, and return the rows that this ends."""
+    output.wait()
+    ended, taken = [], 0
+    for place, (row, token) in enumerate(zip(step.rows, output.tokens.tolist(), strict=False)):
+        if row.finish_reason:  # It ended while this step was in flight.
+            continue
+        if token == NOT_A_NUMBER:
+            raise UserError(
+                "The model gave NaN or infinite logits, so no score would mean anything. Its "
+                "weights may have diverged; if it ran in float16, try dtype=float32."
+            )
+        if observers.on_logits and output.logits is not None:
+            observers.on_logits(row.index, output.logits[place].cpu())
+        row.append(token)
+        taken += 1
+        if row.finish_reason:
+            ended.append(row)
+    if observers.on_tokens:
+        observers.on_tokens(taken)
+    return ended

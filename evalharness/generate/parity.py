@@ -1,0 +1,81 @@
+"""The check, once for each card, dtype and model shape, that the fast path agrees with torch."""
+
+import hashlib
+from collections import defaultdict
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evalharness.errors import UserError
+from evalharness.generate.kernels.plain import Kernels
+from evalharness.generate.loop import Observers, run_rows
+from evalharness.generate.model import Model
+from evalharness.generate.pages import pages_for
+from evalharness.generate.requests import Request, Sampling
+from evalharness.generate.rows import Row
+from evalharness.generate.runner import Runner
+from evalharness.generate.settings import cache_folder
+
+PROMPT_LENGTHS = (5, 62, 200)  # within a page, about to leave one, and over several
+STEPS = 4
+ROWS = len(PROMPT_LENGTHS)
+PAGES = 2 * sum(pages_for(length + STEPS) for length in PROMPT_LENGTHS)
+# Rounding alone stays several times below these; a wrong kernel is near 1.
+TOLERANCE = {torch.float32: 2e-3, torch.float16: 0.05, torch.bfloat16: 0.2}
+
+
+def logit_error(logits: Tensor, reference: Tensor) -> float:
+    """Relative error, leaving out each row's mean, which no probability depends on."""
+    logits, reference = (x.float() - x.float().mean(-1, keepdim=True) for x in (logits, reference))
+    return float((logits - reference).norm() / reference.norm().clamp(min=1e-6))
+
+
+def warm_up_and_check(runner: Runner, setting: str) -> None:
+    """Run a few steps, which loads the kernels. Compare them if `setting` has not passed yet."""
+    kernels = runner.model.kernels
+    context = kernels.shape.context
+    ids = np.random.default_rng(0).integers(kernels.shape.vocab, size=max(PROMPT_LENGTHS)).tolist()
+    prompts = [ids[: max(1, min(length, context - STEPS))] for length in PROMPT_LENGTHS]
+    responses, fast = _logits(runner, [Request(prompt, STEPS) for prompt in prompts])
+    record = _record(kernels, setting)
+    if record.exists():
+        return
+
+    plain_model = Model(runner.model.weights, Kernels(kernels.shape, kernels.device, kernels.dtype))
+    forced = [
+        Request(prompt + response[:step], 1)
+        for prompt, response in zip(prompts, responses, strict=True)
+        for step in range(len(response))
+    ]
+    with closing(Runner(plain_model, len(forced), len(forced) * PAGES)) as plain:
+        error = logit_error(fast, _logits(plain, forced)[1])
+    if not error <= TOLERANCE[kernels.dtype]:
+        raise UserError(
+            f"On {setting}, the fast kernels' logits differ from plain torch's by {error:.1%}, "
+            "which is more than rounding. Run with kernels=plain, and please report this."
+        )
+    with suppress(OSError):  # With a read-only home, the check just runs each time.
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_text(f"{setting}: logit error {error:.2e}\n")
+
+
+def _logits(runner: Runner, requests: list[Request]) -> tuple[list[list[int]], Tensor]:
+    rows = [
+        Row(i, request, runner.model.kernels.shape.context) for i, request in enumerate(requests)
+    ]
+    seen = defaultdict(list)
+    observers = Observers(on_logits=lambda index, logits: seen[index].append(logits))
+    list(run_rows(rows, runner, runner.max_rows, Sampling(), observers))
+    logits = torch.stack([step for row in rows for step in seen[row.index]])
+    return [row.response for row in rows], logits
+
+
+def _record(kernels: Kernels, setting: str) -> Path:
+    """Named by all that could change the verdict, this package's code included."""
+    digest = hashlib.sha256(repr((setting, kernels.shape, torch.__version__)).encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return cache_folder() / "checked" / digest.hexdigest()[:32]

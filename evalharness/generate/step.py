@@ -1,0 +1,123 @@
+"""What one forward pass is told: flat integer arrays, which travel to the device in one copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from itertools import accumulate, chain
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from evalharness.generate.noise import position_keys
+from evalharness.generate.pages import PAGE, SCRATCH_PAGE, Ints, cache_slots, pages_for
+from evalharness.generate.rows import Row
+
+Array = TypeVar("Array")
+
+SPARE_SEAT = 0  # takes the tokens of rows that only pad a batch
+NOTHING = np.zeros(0, np.int64)
+
+
+@dataclass
+class Batch(Generic[Array]):
+    """Rows packed end to end, with no padding between them."""
+
+    token_ids: Array  # [tokens]; empty when decoding, as each seat's last token is on the device
+    positions: Array  # [tokens]
+    slots: Array  # [tokens], where each key and value goes in the cache
+    token_starts: Array  # [rows + 1]
+    page_starts: Array  # [rows + 1], into `pages`
+    outputs: Array  # [outputs], the tokens that need logits; empty when decoding, as all do
+    seats: Array  # [outputs]
+    noise_keys: Array  # [outputs]
+    copy_from: Array  # [copies], slots of a shared prefix that ends inside a page
+    copy_to: Array  # [copies]
+    pages: Array  # every row's pages; last, as its length alone varies within a graph's bucket
+
+    @property
+    def decoding(self) -> bool:
+        return len(self.token_ids) == 0  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The part of a row that one prefill step computes."""
+
+    row: Row
+    start: int
+    stop: int
+
+
+@dataclass
+class Step:
+    batch: Batch[Ints]
+    rows: list[Row]  # those that get a token, in the order of the outputs
+
+
+def prefill_step(chunks: list[Chunk], copy_from: Ints, copy_to: Ints) -> Step:
+    positions = [np.arange(chunk.start, chunk.stop, dtype=np.int64) for chunk in chunks]
+    pages = [chunk.row.pages[: pages_for(chunk.stop)] for chunk in chunks]
+    token_starts = _starts(positions)
+    complete = [i for i, chunk in enumerate(chunks) if chunk.stop == chunk.row.length]
+    rows = [chunks[i].row for i in complete]
+    batch = Batch(
+        token_ids=_joined([chunk.row.tokens()[chunk.start : chunk.stop] for chunk in chunks]),
+        positions=np.concatenate(positions),
+        slots=np.concatenate(list(map(cache_slots, pages, positions))),
+        token_starts=token_starts,
+        page_starts=_starts(pages),
+        outputs=token_starts[1:][complete] - 1,
+        seats=_ints([row.seat for row in rows]),
+        noise_keys=position_keys(
+            _ints([row.request.seed for row in rows]), _ints([row.length - 1 for row in rows])
+        ),
+        copy_from=copy_from,
+        copy_to=copy_to,
+        pages=_joined(pages),
+    )
+    return Step(batch, rows)
+
+
+def decode_step(rows: list[Row], size: int) -> Step:
+    """One token for each row, padded up to `size` rows."""
+    spare = size - len(rows)
+    positions = _ints([row.cached for row in rows] + [0] * spare)
+    row_pages = [row.pages for row in rows] + [[SCRATCH_PAGE]] * spare
+    pages, page_starts = _joined(row_pages), _starts(row_pages)
+    batch = Batch(
+        token_ids=NOTHING,
+        positions=positions,
+        slots=pages[page_starts[1:] - 1] * PAGE + positions % PAGE,
+        token_starts=np.arange(size + 1, dtype=np.int64),
+        page_starts=page_starts,
+        outputs=NOTHING,
+        seats=_ints([row.seat for row in rows] + [SPARE_SEAT] * spare),
+        noise_keys=position_keys(_ints([r.request.seed for r in rows] + [0] * spare), positions),
+        copy_from=NOTHING,
+        copy_to=NOTHING,
+        pages=pages,
+    )
+    return Step(batch, rows)
+
+
+def pack(batch: Batch[Ints]) -> tuple[Ints, list[slice]]:
+    """One array, and where each field lies in it: `Batch(*(array[s] for s in spans))`."""
+    arrays = [getattr(batch, field.name) for field in fields(batch)]
+    # Triton compiles a kernel again for a pointer that is not 16-byte aligned.
+    starts = list(accumulate((len(array) + len(array) % 2 for array in arrays), initial=0))
+    spans = [slice(start, start + len(array)) for start, array in zip(starts, arrays, strict=False)]
+    packed = np.zeros(starts[-1], np.int64)
+    for span, array in zip(spans, arrays, strict=True):
+        packed[span] = array
+    return packed, spans
+
+
+def _ints(values: Sequence[Any]) -> Ints:
+    return np.array(values, np.int64)
+
+
+def _joined(lists: Sequence[Sequence[int]]) -> Ints:
+    return np.fromiter(chain.from_iterable(lists), np.int64)
+
+
+def _starts(parts: Sequence[Any]) -> Ints:
+    return np.fromiter(accumulate(map(len, parts), initial=0), np.int64)

@@ -1,0 +1,56 @@
+"""Compile every Triton launch of the engine for a card that is not here, and print its needs.
+
+A script, because Triton can't both interpret and compile in one process.
+"""
+
+import json
+import sys
+from dataclasses import replace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction, mangle_type
+
+from evalharness.checkpoint.architecture import Architecture
+from evalharness.generate.kernels.cuda.kernels import Card, CudaKernels
+from evalharness.generate.requests import Sampling
+from evalharness.generate.step import Batch
+
+capability, shared_memory, dtype = int(sys.argv[1]), int(sys.argv[2]), getattr(torch, sys.argv[3])
+
+
+def compile_instead(kernel, *arguments, grid, warmup, **named):
+    options = {name: named.pop(name) for name in list(named) if name not in kernel.arg_names}
+    named |= zip(kernel.arg_names, arguments, strict=False)
+    fixed = {
+        p.name: named[p.name] for p in kernel.params if p.is_constexpr or named[p.name] is None
+    }
+    signature = {n: "constexpr" if n in fixed else mangle_type(named[n]) for n in kernel.arg_names}
+    aligned = {
+        (i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if "*" in kind
+    }
+    source = ASTSource(kernel, signature, fixed, aligned)
+    compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+    facts = {
+        "kernel": kernel.__name__,
+        "cubin": len(compiled.asm["cubin"]),
+        "shared": compiled.metadata.shared,
+        "prefetches": "cp.async" in compiled.asm["ptx"],
+    }
+    print(json.dumps(facts))
+
+
+JITFunction.run = compile_instead
+shape = Architecture(1, 1024, 3072, 16, 8, 128, 151936, 40960, 1e-6, (), False, False, True, True)
+kernels = CudaKernels(shape, torch.device("cpu"), dtype, Card(108, shared_memory))
+cache, ints, floats = kernels.new_cache(2)[0], torch.zeros(4, dtype=torch.long), torch.zeros(4, 64)
+x, batch = torch.zeros(4, 1024, dtype=dtype), Batch(*[ints] * 11)
+
+kernels.add_norm(x, x, x[0])
+kernels.gate(x)
+queries = kernels.rotate_and_store(x, x, (floats, floats), ints, cache)
+kernels.attention(batch)(queries, cache)
+kernels.attention(replace(batch, token_ids=ints[:0]))(queries, cache)
+kernels.draw(torch.zeros(4, shape.vocab, dtype=dtype), floats, floats, ints, Sampling(0.6, 20, 0.9))

@@ -1,0 +1,95 @@
+"""Small random checkpoints, and transformers as their oracle."""
+
+import functools
+import os
+from collections import defaultdict
+from contextlib import closing
+
+import numpy as np
+import torch
+import transformers
+
+from evalharness.generate.engine import Engine
+from evalharness.generate.requests import Sampling
+from evalharness.generate.settings import EngineSettings
+
+DEVICE = os.environ.get("EVALHARNESS_DEVICE", "cpu")  # `make gpu-check` sets it
+VOCAB = 515  # no multiple of any block
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500_000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+FAMILIES = {
+    "qwen3": {"head_dim": 128, "num_attention_heads": 4, "tie_word_embeddings": True},
+    "qwen2": {"hidden_size": 448, "num_attention_heads": 7, "num_key_value_heads": 1},
+    "llama": {"head_dim": 64, "rope_parameters": LLAMA3_ROPE, "attention_bias": True},
+}
+
+
+def save_random_checkpoint(family, folder, **changes):
+    settings = {
+        "vocab_size": VOCAB,
+        "hidden_size": 192,
+        "intermediate_size": 320,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 8192,
+    }
+    config = transformers.AutoConfig.for_model(family, **settings | FAMILIES[family] | changes)
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    # The usual initialisation has unit norms, zero biases and flat attention, which hide faults.
+    for name, parameter in model.named_parameters():
+        torch.nn.init.normal_(parameter, *((1.0, 0.2) if "norm" in name else (0.0, 0.08)))
+    model.save_pretrained(folder, max_shard_size="1MB" if family == "llama" else "1GB")
+    return folder
+
+
+@functools.cache
+def reference(folder, dtype=torch.float32):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(DEVICE)
+
+
+@functools.cache
+def greedy_reference(folder, prompt, tokens):
+    ids = torch.tensor([prompt], device=DEVICE)
+    whole = reference(folder).generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=tokens,
+        do_sample=False,
+        eos_token_id=None,
+    )
+    return whole[0, len(prompt) :].tolist()
+
+
+@torch.no_grad()
+def reference_logits(folder, prompt, response, dtype=torch.float32):
+    ids = torch.tensor([[*prompt, *response[:-1]]], device=DEVICE)
+    return reference(folder, dtype)(ids).logits[0, len(prompt) - 1 :].cpu()
+
+
+def random_prompts(lengths, seed=0):
+    rng = np.random.default_rng(seed)
+    return [tuple(rng.integers(VOCAB, size=length).tolist()) for length in lengths]
+
+
+def engine_for(folder, **settings):
+    return closing(Engine(folder, EngineSettings(device=DEVICE, **settings)))
+
+
+def generate(folder, requests, sampling=None, logits=None, **settings):
+    """Each request's tokens, in order. `logits`, a list, gets each request's too."""
+    seen = defaultdict(list)
+    keep = None if logits is None else lambda index, step: seen[index].append(step)
+    with engine_for(folder, **settings) as engine:
+        ended = {c.index: c for c in engine.generate(requests, sampling or Sampling(), None, keep)}
+    if logits is not None:
+        logits += [torch.stack(seen[index]) for index in range(len(requests))]
+    return [ended[index].token_ids for index in range(len(requests))]

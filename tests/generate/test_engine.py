@@ -1,0 +1,124 @@
+"""The whole engine against transformers. `make gpu-check` runs this file on the GPU."""
+
+import pytest
+import torch
+
+from evalharness.generate.parity import logit_error
+from evalharness.generate.requests import Request, Sampling, noise_seed
+from evalharness.generate.scheduler import Scheduler
+from tests.generate.models import (
+    FAMILIES,
+    engine_for,
+    generate,
+    greedy_reference,
+    random_prompts,
+    reference_logits,
+)
+
+HEADER, *TAILS = random_prompts([150, 1, 7, 64, 30])
+PROMPTS = [
+    *random_prompts([1, 2, 63, 64, 65, 200], seed=1),
+    *(HEADER + tail for tail in TAILS),
+    HEADER,
+    HEADER,
+    HEADER[:128],
+]
+CAPS = [3 + 5 * (i % 4) for i in range(len(PROMPTS))]
+REQUESTS = [Request(prompt, cap) for prompt, cap in zip(PROMPTS, CAPS, strict=True)]
+
+
+def expected(folder):
+    return [greedy_reference(folder, r.prompt_ids, r.max_new_tokens) for r in REQUESTS]
+
+
+@pytest.fixture
+def evictions(monkeypatch):
+    calls, make_room = [], Scheduler._make_room
+    monkeypatch.setattr(Scheduler, "_make_room", lambda self: calls.append(make_room(self)))
+    return calls
+
+
+@pytest.mark.parametrize("kernels", ["fast", "plain"])
+@pytest.mark.parametrize("batch_size", [1, 5, 128])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_greedy_tokens_equal_transformers(checkpoints, family, batch_size, kernels):
+    folder = checkpoints[family]
+    assert generate(folder, REQUESTS, batch_size=batch_size, kernels=kernels) == expected(folder)
+
+
+def test_the_order_of_requests_changes_nothing(checkpoints):
+    folder = checkpoints["qwen3"]
+    assert generate(folder, REQUESTS[::-1], batch_size=5) == expected(folder)[::-1]
+
+
+def test_compile_gives_the_same_tokens_and_never_recompiles(checkpoints):
+    folder = checkpoints["qwen3"]
+    torch._dynamo.reset()
+    torch._dynamo.utils.counters.clear()
+    assert generate(folder, REQUESTS, batch_size=5, compile=True) == expected(folder)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_long_rows_under_preemption_have_the_logits_of_transformers(checkpoints, evictions, dtype):
+    folder, logits = checkpoints["qwen3"], []
+    prompts = random_prompts([2500, 40, 700, 90, 10, 130])
+    requests = [Request(prompt, 330) for prompt in prompts]
+
+    responses = generate(folder, requests, logits=logits, dtype=dtype, cache_tokens=4200)
+
+    assert evictions
+    for prompt, response, ours in zip(prompts, responses, logits, strict=True):
+        exact = reference_logits(folder, prompt, response)
+        theirs = reference_logits(folder, prompt, response, getattr(torch, dtype))
+        assert logit_error(ours, exact) <= max(2e-4, 1.2 * logit_error(theirs, exact))
+
+
+def test_a_left_padded_batch_whose_pad_is_the_end_token(checkpoints):
+    folder = checkpoints["llama"]
+    end = greedy_reference(folder, PROMPTS[2], 8)[4]
+    prompts = [PROMPTS[2], (end, 5, end, 9), PROMPTS[5]]
+    ids = [[end] * (200 - len(prompt)) + list(prompt) for prompt in prompts]
+    mask = [[0] * (200 - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+
+    with engine_for(folder) as engine:
+        completions = engine.generate_padded(torch.tensor(ids), mask, 8, frozenset([end]))
+
+    for prompt, completion in zip(prompts, completions, strict=True):
+        tokens = greedy_reference(folder, prompt, 8)
+        assert completion.token_ids == (
+            tokens[: tokens.index(end) + 1] if end in tokens else tokens
+        )
+    assert completions[0].finish_reason == "eos"
+
+
+@pytest.mark.parametrize("sampling", [Sampling(0.9, 20, 0.9), Sampling(1.0)])
+def test_a_sample_depends_on_its_seed_and_not_on_the_schedule(checkpoints, evictions, sampling):
+    folder = checkpoints["qwen3"]
+    cases = [(prompt, noise_seed(0, prompt, n)) for prompt in PROMPTS[:3] for n in range(2)]
+    requests = [Request(prompt, 140, seed=seed) for prompt, seed in cases]
+
+    together = generate(folder, requests, sampling)
+    continued = [
+        Request(prompt, 140, seed=seed, generated_ids=tokens[:50])
+        for (prompt, seed), tokens in zip(cases, together, strict=True)
+    ]
+
+    assert len(set(map(tuple, together))) == len(requests)
+    assert generate(folder, requests[::-1], sampling, cache_tokens=448) == together[::-1]
+    assert evictions
+    assert generate(folder, continued, sampling, batch_size=2) == together
+
+
+def test_an_engine_serves_one_run_after_another(checkpoints):
+    folder = checkpoints["qwen2"]
+    with engine_for(folder) as engine:
+        next(engine.generate(REQUESTS, Sampling()))  # abandoned with rows in flight
+        for count in (2, len(REQUESTS), 3):
+            counted = []
+            ended = sorted(
+                (c.index, c.token_ids)
+                for c in engine.generate(REQUESTS[:count], Sampling(), counted.append)
+            )
+            assert [tokens for _, tokens in ended] == expected(folder)[:count]
+            assert sum(counted) == sum(CAPS[:count])

@@ -1,0 +1,154 @@
+"""Each fast kernel against its plain twin: numba's, and Triton's on a GPU or in its interpreter."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from evalharness.checkpoint.architecture import Architecture
+from evalharness.generate.kernels.plain import Kernels
+from evalharness.generate.noise import position_keys
+from evalharness.generate.pages import pages_for
+from evalharness.generate.requests import Request, Sampling
+from evalharness.generate.rows import Row
+from evalharness.generate.sampling import NOT_A_NUMBER, next_tokens
+from evalharness.generate.step import NOTHING, Batch, Chunk, decode_step, pack, prefill_step
+from tests.generate.backends import fast_kernels
+from tests.generate.models import DEVICE
+
+QWEN3 = Architecture(1, 1024, 3072, 16, 8, 128, 151936, 40960, 1e-6, (), False, False, True, True)
+SMOLLM = replace(QWEN3, hidden=576, intermediate=1536, heads=9, kv_heads=3, head_dim=64)
+ON_GPU = DEVICE != "cpu"
+if ON_GPU:
+    CASES = [("triton", QWEN3, "bfloat16"), ("triton", SMOLLM, "float16")]
+else:
+    SMALL = replace(QWEN3, heads=4, kv_heads=2)
+    CASES = [
+        ("numba", SMOLLM, "bfloat16"),
+        ("numba", replace(QWEN3, heads=14, kv_heads=2), "float32"),
+        ("triton", SMALL, "float32"),
+        ("triton", SMOLLM, "float16"),  # The interpreter has no bfloat16.
+    ]
+TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+
+
+@pytest.fixture(params=CASES, ids=lambda case: f"{case[0]}-{case[2]}")
+def twins(request):
+    backend, shape, dtype = request.param
+    torch.manual_seed(0)
+    arguments = shape, torch.device(DEVICE), getattr(torch, dtype)
+    return fast_kernels(backend, *arguments), Kernels(*arguments)
+
+
+def random(kernels, *size):
+    return torch.randn(size, device=DEVICE).to(kernels.dtype)
+
+
+def assert_close(ours, theirs):
+    assert ours.shape == theirs.shape
+    errors = (ours.float() - theirs.float()).norm(dim=-1)
+    assert (errors <= TOLERANCE[ours.dtype] * theirs.float().norm(dim=-1)).all()
+
+
+def scattered_rows(lengths):
+    pages = iter((np.random.default_rng(0).permutation(sum(map(pages_for, lengths))) + 1).tolist())
+    rows = [Row(i, Request([0] * length, 1), 10**6) for i, length in enumerate(lengths)]
+    for row in rows:
+        row.pages = [next(pages) for _ in range(pages_for(row.length))]
+        row.seat, row.cached = row.index + 1, row.length - 1
+    return rows
+
+
+def on_device(step):
+    packed, spans = pack(step.batch)
+    return Batch(*(torch.from_numpy(packed).to(DEVICE)[span] for span in spans))
+
+
+def filled_caches(twins, pages):
+    fast, plain = (kernels.new_cache(pages + 1)[0] for kernels in twins)
+    for ours, theirs in zip(fast, plain, strict=True):
+        ours.copy_(theirs.copy_(random(twins[0], *theirs.shape)))
+    return fast, plain
+
+
+def test_add_norm(twins):
+    width = twins[0].shape.hidden
+    inputs = random(twins[0], 5, width), 30 * random(twins[0], 5, width), random(twins[0], width)
+    for ours, theirs in zip(*(kernels.add_norm(*inputs) for kernels in twins), strict=True):
+        assert_close(ours, theirs)
+
+
+def test_gate(twins):
+    gate_up = 4 * random(twins[0], 5, 2 * twins[0].shape.intermediate)
+    gate_up[0, :2] = torch.tensor([-200.0, 200.0])
+    assert_close(*(kernels.gate(gate_up) for kernels in twins))
+
+
+@pytest.mark.parametrize("tokens", [1, 7, 61])
+@pytest.mark.parametrize("biased", [False, True])
+def test_linear(twins, tokens, biased):
+    x, weight = random(twins[0], tokens, 192), random(twins[0], 515, 192)
+    bias = random(twins[0], 515) if biased else None
+    assert_close(*(kernels.linear(x, kernels.prepare(weight, bias)) for kernels in twins))
+
+
+@pytest.mark.parametrize("normed", [False, True])
+def test_rotate_and_store(twins, normed):
+    shape, caches = twins[0].shape, filled_caches(twins, 3)
+    slots = torch.tensor([64, 200, 127, 128], device=DEVICE)
+    qkv = random(twins[0], 4, (shape.heads + 2 * shape.kv_heads) * shape.head_dim)
+    qk_norm = random(twins[0], 2, shape.head_dim) if normed else None
+    angles = 10 * torch.randn(4, shape.head_dim // 2, device=DEVICE)
+
+    queries = [
+        kernels.rotate_and_store(qkv, qk_norm, (angles.cos(), angles.sin()), slots, cache)
+        for kernels, cache in zip(twins, caches, strict=True)
+    ]
+
+    assert_close(*queries)
+    for ours, theirs in zip(*caches, strict=True):
+        assert_close(ours, theirs)
+
+
+def check_attention(twins, rows, step):
+    shape, batch = twins[0].shape, on_device(step)
+    caches = filled_caches(twins, sum(len(row.pages) for row in rows))
+    queries = 2 * random(twins[0], len(batch.positions), shape.heads, shape.head_dim)
+    pairs = zip(twins, caches, strict=True)
+    assert_close(*(kernels.attention(batch)(queries, cache) for kernels, cache in pairs))
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [[1], [64, 65, 1, 300, 128, 17], [1500, 3]]
+    + ([[32768], [40, 30000], list(range(1, 2100, 3))] if ON_GPU else []),
+    ids=lambda lengths: f"{len(lengths)}x{max(lengths)}",
+)
+def test_decoding_attention(twins, lengths):
+    rows = scattered_rows(lengths)
+    check_attention(twins, rows, decode_step(rows, len(rows) + len(rows) // 2))
+
+
+def test_prefill_attention_after_a_cached_prefix(twins):
+    spans = [(0, 1), (0, 70), (100, 131), (191, 192), *([(900, 5000)] if ON_GPU else [])]
+    rows = scattered_rows([stop for _, stop in spans])
+    chunks = [Chunk(row, *span) for row, span in zip(rows, spans, strict=True)]
+    check_attention(twins, rows, prefill_step(chunks, NOTHING, NOTHING))
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [Sampling(), Sampling(1.0), Sampling(0.6, 20, 0.95), Sampling(1.3, 0, 0.3), Sampling(1.0, 3)],
+    ids=str,
+)
+def test_sampling_picks_the_same_tokens(twins, sampling):
+    rows, vocab = (64, 151936) if ON_GPU else (8, 5001)
+    logits = 3 * random(twins[0], rows, vocab)
+    logits[0, 4000], logits[1, 17], logits[2, :100] = torch.nan, torch.inf, -torch.inf
+    keys = torch.from_numpy(position_keys(np.arange(rows), np.arange(rows))).to(DEVICE)
+
+    ours, theirs = (next_tokens(logits, keys, sampling, kernels).tolist() for kernels in twins)
+
+    assert ours == theirs
+    assert [token == NOT_A_NUMBER for token in ours[:3]] == [True, True, False]
