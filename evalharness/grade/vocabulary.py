@@ -39,6 +39,12 @@ QUALIFIERS = DOUBTS | _words(
 )
 SHORT_WORDS = _words("am an as at be by do he if in is it me my no of on or so to up we")
 
+# Words beside a number that, unlike a unit, must agree if both answers have them.
+CONTRASTS = _words(
+    "north south east west up down clockwise counterclockwise increase decrease profit loss "
+    "january february march april may june july august september october november december"
+)
+
 # Units too short to be told from a product of variables by their spelling.
 SHORT_UNITS = _words(
     "cm mm km kg mg ml mL ft in yd mi lb lbs oz hr hrs mph kph sq day days kWh USD"

@@ -36,6 +36,8 @@ TABLES = {
         \frac{\pi}{4} ¦ \arctan 1 ¦ \tan^{-1}(1) ¦ \frac14\pi ¦ 0.25\pi ¦ \arcsin\frac{\sqrt2}{2} ≠ 0.785398 ¦ \cot 1 ¦ \frac{4}{\pi}
         3 - 4i ¦ -4i + 3 ¦ (2-i)^2 ¦ 3 - 4\mathrm{i} ¦ \frac{25}{3+4i} ¦ 3 - \sqrt{-16} ≠ 3 + 4i ¦ 3 ¦ 5 ¦ 4 - 3i
         \infty ¦ +\infty ¦ ∞ ¦ \text{infinity} ≠ -\infty ¦ \frac{1}{0} ¦ \tan\frac{\pi}{2}
+        \frac{4}{33} ¦ 0.121212\ldots ¦ 0.121212... ¦ 1 + -\frac{29}{33} ≠ 0.121212 ¦ 0.12\ldots
+        3 \text{ km east} ¦ 3 ¦ 3 km east ≠ 3 \text{ km west}
         15 ¦ 5!! ¦ \frac{6!}{2!4!} ¦ C(6,2) ¦ C_6^2 ≠ 5!
     """,
     "algebra": r"""
@@ -53,6 +55,11 @@ TABLES = {
         f(x) + f(y) ¦ f(y) + f(x) ≠ f(x+y)
         \sqrt{x - 9000} ¦ (x-9000)^{1/2} ≠ \sqrt{x - 9001}
         \alpha + \theta ¦ θ + α ≠ \alpha + \beta
+        1 ≠ (-1)^{m+n} ¦ (-1)^n ¦ \cos(n\pi)
+        \binom{a}{2} ¦ \frac{a^2 - a}{2} ≠ \frac{a^2 + a}{2}
+        2\arctan\frac{t}{\sqrt{1-t^2}} ¦ 2\arcsin t ≠ 2\arccos t
+        a_1 + \cdots + a_n ¦ a_n + \ldots + a_1 ≠ a_1 + a_n
+        \frac{\pi}{2} + 2k\pi ¦ x = 2\pi k + \pi/2, k \in \mathbb{Z} ≠ \frac{\pi}{2} + k\pi, k \in \mathbb{Z}
         2mn ¦ 2nm ¦ 2 m n ≠ 2
         \pi r^2 h ¦ h\pi r^2 ¦ πr²h ≠ \pi r^2
         \sum_{k=1}^{n} k^3 ¦ S = \sum_{k=1}^n k^{3} ≠ \sum_{k=1}^{n} k^2
@@ -79,6 +86,9 @@ TABLES = {
     """,
     "lists and tuples": r"""
         -1, 4 ¦ 4, -1 ¦ x = 4 \text{ or } x = -1 ¦ x_1 = 4, x_2 = -1 ¦ \{4, -1\} ¦ x \in \{-1, 4\} ¦ 4 and -1 ¦ 4; -1 ¦ x = 4,\quad x = -1 ≠ 4 ¦ -1, 4, 5 ¦ (-1, 4) ¦ [-1, 4] ¦ 1, -4 ¦ 4, 4
+        1, 5 ¦ Maximum: 5, Minimum: 1 ¦ \text{minimum value } 1, \text{ maximum value } 5 ¦ \max = 5, \min = 1 ≠ Maximum: 5
+        \text{max} = 5, \text{min} = 1 ¦ Minimum: 1, Maximum: 5 ≠ Minimum: 5, Maximum: 1
+        1, \frac13 ¦ 1 \text{ and } 1/3 ≠ \frac43
         2, 2, 3 ¦ 3, 2, 2 ¦ 2, 3, \text{ and } 2 ≠ 2, 3, 3
         120,240 ¦ 240, 120 ¦ 120240 ≠ 120 ¦ 120, 241
         \frac{-1 \pm \sqrt5}{2} ¦ \frac{\sqrt5 - 1}{2}, -\frac{1+\sqrt5}{2} ¦ x = -\frac12 \pm \frac{\sqrt5}{2} ≠ \frac{-1+\sqrt5}{2} ¦ \frac{1 \pm \sqrt5}{2}

@@ -12,7 +12,7 @@ from evalharness.grade.compare.tree import Node, difference, negated, quotient
 
 INFINITY = Node("constant", text=r"\infty")
 _LEAST_PRECISION = 400
-_LEAST_POINTS = 3
+_LEAST_POINTS = 2
 
 # mpmath keeps its precision and its digits of pi in shared state.
 _lock = threading.Lock()
@@ -28,7 +28,7 @@ def arithmetic() -> Iterator["Arithmetic"]:
 
 
 class Arithmetic:
-    """The sums behind one verdict, which share one budget."""
+    """The evaluations behind one verdict, which share one budget."""
 
     def __init__(self) -> None:
         self.budget = Budget()
@@ -38,7 +38,7 @@ class Arithmetic:
         """Whether two expressions have the same value, at every sample point if they vary."""
         if a == b:
             return True
-        gap = difference(a, b)
+        gap = numeric.with_integer_variables(difference(a, b))
         points = numeric.POINTS if gap.variables() else 1
         agreed = agreed_off_the_reals = 0
         too_large = differed_off_the_reals = False
@@ -58,9 +58,9 @@ class Arithmetic:
                 return False
             else:
                 agreed += 1
-        if agreed + (0 if differed_off_the_reals else agreed_off_the_reals) >= min(
-            points, _LEAST_POINTS
-        ):
+        if not differed_off_the_reals:
+            agreed += agreed_off_the_reals
+        if agreed >= min(points, _LEAST_POINTS):
             return True
         if not too_large:
             return False

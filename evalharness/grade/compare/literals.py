@@ -1,12 +1,12 @@
 """Answers that are read as they stand: rationals, choice letters, clock times and numerals in a base.
 
-Each comparison gives None unless the answers are of its kind.
+Each `same_` comparison gives None unless the answers are of its kind.
 """
 
 import re
 from fractions import Fraction
 
-from evalharness.grade.vocabulary import NUMBERS
+from evalharness.grade.vocabulary import CONTRASTS, NUMBERS
 
 _DECIMAL = r"([0-9]*\.?[0-9]+)"
 _RATIONAL = re.compile(
@@ -32,6 +32,12 @@ def rational(tokens: tuple[str, ...]) -> Fraction | None:
     top, bottom = Fraction(match[2] or match[5]), Fraction(match[3] or match[6] or 1)
     sign = -1 if (match[1] == "-") != (match[4] == "-") else 1
     return sign * top / bottom if bottom else None
+
+
+def contrasts_differ(answer: str, gold: str) -> bool:
+    """As in "3 km east" and "3 km west"."""
+    a, b = (CONTRASTS.intersection(re.findall("[a-z]+", text.lower())) for text in (answer, gold))
+    return bool(a and b and a != b)
 
 
 def same_choice(answer: str, gold: str) -> bool | None:

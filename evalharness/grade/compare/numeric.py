@@ -24,6 +24,7 @@ POINTS = 12
 _BUDGET = 150_000  # In steps of a few microseconds.
 _MPMATH_NAMES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arccot": "acot"}
 _INTEGER_NAMES = frozenset("nkmN")
+_INTEGER_MARK = "integer "
 
 context = mpmath.MPContext()
 
@@ -54,11 +55,27 @@ class Budget:
 def sample(variable: str, point: int) -> Fraction:
     """A variable's value at a sample point: small and large, then of either sign."""
     draw = random.Random(f"{variable} {point}")
-    if variable in _INTEGER_NAMES:
-        return Fraction(12 * draw.randrange(4) + point + 3)
+    if variable in _INTEGER_NAMES or variable.startswith(_INTEGER_MARK):
+        # Every remainder by 2, 3, 4 and 6 comes up, in another order for each variable.
+        remainder = random.Random(variable).sample(range(POINTS), POINTS)[point]
+        return Fraction(POINTS * draw.randrange(4) + remainder + 2)
     scale = (Fraction(1), Fraction(3), Fraction(1, 3), Fraction(20), Fraction(5000))[point % 5]
     sign = draw.choice((-1, 1)) if 4 < point < POINTS - 1 else -1 if point == POINTS - 1 else 1
     return sign * scale * Fraction(draw.randrange(30_000, 100_000), 100_003)
+
+
+def with_integer_variables(tree: Node) -> Node:
+    """`tree` with the variables under a factorial, binomial or gcd marked to take whole values."""
+    calls = (
+        node for node in tree.walk() if node.kind == "call" and node.text in _INTEGER_FUNCTIONS
+    )
+    names = {name for call in calls for name in call.variables()}
+
+    def marked(node: Node) -> Node:
+        is_integer = node.kind == "variable" and node.text in names
+        return node._replace(text=_INTEGER_MARK + node.text) if is_integer else node
+
+    return tree.rewritten(marked) if names else tree
 
 
 class Evaluation:

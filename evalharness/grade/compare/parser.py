@@ -22,7 +22,7 @@ _GRAMMAR = rf"""
 ?ratio: sum (":" sum)*
 ?sum: first_term term*
 ?first_term: product | term
-?term: "+" product | "-" product -> minus | "\\pm" product -> pm | "\\mp" product -> mp
+?term: "+" product | "+"? "-" product -> minus | "\\pm" product -> pm | "\\mp" product -> mp
 ?product: run scaling*
 ?scaling: "*" signed_run | "/" signed_run -> divided
 ?signed_run: run | "-" run -> minus
@@ -49,7 +49,7 @@ run: factor+
 row: sum ("&" sum)*
 
 NUMBER: /[0-9]*\.?[0-9]+/
-NAME: /([A-Za-z]|\\(pi|infty|reals|emptyset|{"|".join(_GREEK.split())})\b)( \\sub[a-p]*\b| ')*/
+NAME: /([A-Za-z]|\\(pi|infty|dots|reals|emptyset|{"|".join(_GREEK.split())})\b)( \\sub[a-p]*\b| ')*/
 WORD: /"\S+( "\S+)*/
 FUNCTION: /\\({"|".join(sorted(FUNCTIONS))})\b/
 RELATION: /[=<>]|\\(le|ge|ne|in|approx)\b/

@@ -104,8 +104,7 @@ class _Matcher:
             return value is not None and self._same(value, gold)
         if answer_value and gold_value:
             names = answer.parts[0], gold.parts[0]
-            comparable = names[0].kind == names[1].kind and names[0].kind != "word"
-            if names[0] == names[1] or not comparable:
+            if names[0] == names[1] or names[0].kind != names[1].kind or _are_synonyms(*names):
                 return self._same(answer_value, gold_value)
         ours, theirs = _links(answer), _links(gold)
         return len(ours) == len(theirs) and any(
@@ -240,6 +239,11 @@ def _is_name(node: Node) -> bool:
     return node.text == "named"
 
 
+def _are_synonyms(a: Node, b: Node) -> bool:
+    """Whether two labels in words start alike, as "max" and "maximum value" do."""
+    return a.kind == "word" and a.text[:4] == b.text[:4]
+
+
 def _value_of(node: Node) -> Node | None:
     """The value in "name = value" or "name = working = value"."""
     if node.kind != "relation" or set(node.text.split()) != {"="} or not _is_name(node.parts[0]):
@@ -262,8 +266,8 @@ def _is_sequence(node: Node) -> bool:
 
 
 def _names(items: Sequence[Node]) -> set[object]:
-    """The names that items are given. Those such as x_1 and x_2 count as one."""
-    named = [item.parts[0] for item in items if _value_of(item)]
+    """The symbols that name the items. Those such as x_1 and x_2 count as one."""
+    named = [item.parts[0] for item in items if _value_of(item) and item.parts[0].kind != "word"]
     return {name.text.split()[0] if name.kind == "variable" else name for name in named}
 
 

@@ -3,7 +3,13 @@
 import re
 from functools import lru_cache
 
-from evalharness.grade.compare.literals import rational, same_choice, same_in_base, same_time
+from evalharness.grade.compare.literals import (
+    contrasts_differ,
+    rational,
+    same_choice,
+    same_in_base,
+    same_time,
+)
 from evalharness.grade.compare.markup import TEXT_MARK, strip_markup
 from evalharness.grade.compare.tokens import tokenize
 from evalharness.grade.compare.tree import Node
@@ -34,6 +40,8 @@ def compare(answer: str, gold: str) -> tuple[bool, str]:
             return same, rule
     if all(text.isalpha() for text in plain) and _are_words(answer, gold):
         return plain[0].casefold() == plain[1].casefold(), "text"
+    if contrasts_differ(*plain):
+        return False, "text"
     if (label := _OPTION_LABEL.match(answer)) and not _OPTION_LABEL.match(gold):
         answer = answer[label.end() :]
 

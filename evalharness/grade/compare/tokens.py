@@ -25,11 +25,12 @@ _ARGUMENT = r"\s*(\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}|\\[A-Za-z]+|\w)"
 _TWO_ARGUMENTS = re.compile(rf"(\\frac|\\binom){_ARGUMENT}{_ARGUMENT}")
 _MIXED = re.compile(
     r"(?<![\d.^_/])(?<!sqrt )(?<!sqrt)(\d+)(?:\s*\\frac\{\s*(\d+)\s*\}\{\s*(\d+)\s*\}"
-    r'|(?: +| "?and )(\d+)/(\d+)(?!\.?\d))'
+    r"| +(\d+)/(\d+)(?!\.?\d))"
 )
 _REPEATING = re.compile(
     r"(?<!\d)(\d*)\.(\d*) ?(?:\\overline ?\{(\d+)\}|\\overline ?(\d)|\((\d+)\))"
 )
+_TRAILING_OFF = re.compile(r"(\.\d{0,6}?)(\d{1,6}?)\2{2,20} ?\\dots")
 _DOTTED = re.compile(r"\\dot ?\{?(\d)\}?(?:(\d*)\\dot ?\{?(\d)\}?)?")
 _SCRIPT = re.compile(
     r"(?<!\\log)_ ?(?:\{((?:[^{}]|\{[^{}]*\})*)\}|(\d+|\\?[A-Za-z](?:(?<=\\.)\w+)?))"
@@ -61,7 +62,10 @@ _REWRITES = [
         (r"\\log _", r"\\log_"),
         (r'(?<=\d) ?(?:\^ ?\{ ?"?(?:st|nd|rd|th) ?\}|(?:st|nd|rd|th)\b)', " "),
         (r"(?<![A-Za-z])C(?:\((\d+), ?(\d+)\)|_\{?(\d+)\}?\^\{?(\d+)\}?)", r"\\binom{\1\3}{\2\4}"),
-        (r'^(?:"?[A-Za-z]+ )*"?[A-Za-z]{3,} ?:(?= ?[-\d\\])', ""),
+        (r"(?<![\\A-Za-z])([A-Za-z]{3,}) ?:(?= ?[-\d\\(])", r"\1="),
+        (r'(?i)\b(m(?:ax|in)imum)(?: "?value)?(?: "?of)? (?=[-\d\\])', r"\1="),
+        (r'(?i)(?<![\\a-z])"?(max|min) ?=|\\(max|min) ?=', r'"\1\2imum='),
+        (r'(?:[,(]| "?(?:for|where)) ?[kn] ?\\in ?"?Z ?\)?$', ""),
         (r'^(\d+) "?to (\d+)$', r"\1:\2"),
         (r"^[A-Z](?=\([^()=]*,[^()=]*\)$)|(?<=\))\^\{?(?:T|\\top)\}?$|(?<=\d) \\Omega$", ""),
         (r"(?<=[a-z]{2})/(?=[hs]\b)", '/"'),
@@ -90,6 +94,7 @@ def tokenize(text: str, *, thousands: bool = True) -> tuple[str, ...]:
     if thousands and "," in text:
         text = _without_thousands(text)
     text = _TWO_ARGUMENTS.sub(_braced_arguments, text)
+    text = _TRAILING_OFF.sub(r"\1\\overline{\2}", text)
     text = _DOTTED.sub(r"\\overline{\1\2\3}", text)
     text = _REPEATING.sub(_repeating_fraction, _MIXED.sub(_mixed_sum, text))
     for pattern, replacement in _REWRITES:

@@ -13,7 +13,7 @@ _OPENING = re.compile(r"\s{0,20}\{")
 _UNBRACED = re.compile(r" ?(-?\d+(?:\.\d+)?(?:/\d+)?)(?=[$\s]|[.,](?!\d)|\\[)\]]|$)|\(([^()]+)\)")
 
 _MARKUP = re.compile(r"\\(?:text\w*|mbox|q?quad)|\\[][(),;! ]|[$*{}~]")
-_LABEL = r"(?:\\?[\w(), ]{1,12}=)?"
+_LABEL = r"(?:(?:\\?[A-Za-z]+(?:_ ?\w+)? ?(?:\(\w+\))?|\([\w, ]+\)) ?=)?"
 _JOINER = re.compile(rf"(?:[,;]|,? ?(?:and|&)) ?{_LABEL}")
 _HEDGE = re.compile(
     r"(?:^|^[^.\n]*\W|[.\n] ?)(?:or|alternatively)\b,?"

@@ -19,7 +19,9 @@ _REASON = re.compile(
     r"|\s\((?!or\b)(?=[A-Za-z]{2,}\s|\d[^()]*(?:=|[a-z]{4}))|\s[—–-]\s(?=[a-z]{3})|—"
 )
 _CLAUSE = re.compile(r"[,;]\s+(?!(?:and|or)\b)(?=[a-z]{2,}(?:\s+[\w$\\]|,)|i\.e)")
-_PHRASE = re.compile(r"\s+(?=(?:as|when|after|from|with|given|using|for|on)\s(?!.*\band\b))")
+_PHRASE = re.compile(
+    r"\s+(?=(?:as|when|after|from|with|given|using|for|on)\s(?!.*(?:\band\b|, \W?\d|remainder)))"
+)
 _SECOND_THOUGHT = re.compile(
     r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b[^.]*\d",
     re.IGNORECASE,

@@ -76,7 +76,7 @@ def conclusion(text: str) -> str | None:
     line = re.sub(r"(:|\bis)\s*\n\s*", r"\1 ", ending).rpartition("\n")[2]
     sentence = split_sentences(line.rstrip(". "))[-1]
     opener = _CONCLUSION.match(sentence)
-    if not opener or _UNFINISHED.search(sentence):
+    if not opener or _UNFINISHED.search(sentence) or not line.endswith(tuple(".!])$*")):
         return None
     value = stated_value(sentence[opener.end() :])
     return value if VALUE.search(value) and not is_prose(value) else None
