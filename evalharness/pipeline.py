@@ -8,6 +8,7 @@ from evalharness.config.command import to_yaml
 from evalharness.config.evaluate import EvaluateConfig
 from evalharness.plan import Plan, make_plan, repeatable_config
 from evalharness.report import terminal
+from evalharness.report.page import write_run_page
 from evalharness.report.progress import Progress
 from evalharness.results.files import claimed_folder
 from evalharness.results.reuse import Missing, split_requests
@@ -69,7 +70,10 @@ def run_in(folder: Path, config: EvaluateConfig, workbench: Workbench, quiet: bo
 
     summary = summarise(plan, samples, effort, workbench.pool)
     folder.mkdir(exist_ok=True)
-    return write_run(folder, to_yaml(repeatable_config(plan)), summary, samples)
+    result = write_run(folder, to_yaml(repeatable_config(plan)), summary, samples)
+    with terminal.optional_page():
+        write_run_page(result)
+    return result
 
 
 def _generate(

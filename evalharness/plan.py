@@ -120,7 +120,7 @@ def repeatable_config(plan: Plan) -> EvaluateConfig:
         ),
         data_dir=absolute(config.data_dir),
         device=plan.engine.device,
-        dtype=plan.engine.dtype,  # type: ignore[arg-type]
+        dtype=plan.engine.dtype,
         runs=absolute(config.runs),
         out=None,
     )

@@ -11,6 +11,9 @@ from evalharness.config.evaluate import EvaluateConfig
 from evalharness.errors import UserError
 from evalharness.pipeline import run_in
 from evalharness.report import terminal
+from evalharness.report.comparison_table import print_comparison
+from evalharness.report.page import write_comparison_page
+from evalharness.report.standings import Standings, compare_runs
 from evalharness.results.files import claimed_folder, slug, write_json
 from evalharness.results.run_folder import FORMAT_VERSION, Run, write_parquet
 from evalharness.stats.paired import flipped_verdicts
@@ -42,9 +45,13 @@ def run_sweep(cells: list[Cell[EvaluateConfig]]) -> bool:
                 heading = f"\nCell {number} of {len(cells)}: {_label(result.cell)}"
                 terminal.console(stderr=True).print(terminal.printable(heading), style="bold")
                 _run_cell(result, folder, workbench)
-        noise = _noise(results)
+        noise, standings = _noise(results), _standings(results)
         _write_sweep(folder, results, noise)
-    _show_sweep(folder, results, noise)
+        write_json(folder / "comparison.json", standings.as_json())
+        if standings.entries:
+            with terminal.optional_page():
+                write_comparison_page(folder, standings)
+    _show_sweep(folder, standings, noise)
     return all(result.run and result.run.summary["complete"] for result in results)
 
 
@@ -141,12 +148,16 @@ def _cell_columns(result: CellResult, run: Run) -> dict[str, Any]:
     return columns
 
 
-def _show_sweep(folder: Path, results: list[CellResult], noise: list[dict[str, Any]]) -> None:
+def _standings(results: list[CellResult]) -> Standings:
+    done = {_label(result.cell): result.run for result in results if result.run}
+    failures = {_label(result.cell): result.error for result in results if result.error}
+    return compare_runs(list(done.values()), list(done), failures)
+
+
+def _show_sweep(folder: Path, standings: Standings, noise: list[dict[str, Any]]) -> None:
     screen = terminal.console()
-    for result in results:
-        summary = result.run and result.run.summary
-        score = terminal.plus_minus(summary["accuracy"], summary["stderr"]) if summary else "failed"
-        screen.print(terminal.printable(f"{_label(result.cell)}: {score}"))
+    screen.print()
+    print_comparison(standings, screen)
     for pair in noise:
         line = (
             "Noise: {flipped_verdicts:,} of {samples:,} verdicts flipped and "

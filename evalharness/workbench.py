@@ -1,5 +1,6 @@
 """What is slow to start and outlives a run: the checkpoint, the engine and the grading pool."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -43,10 +44,15 @@ class Workbench:
 
         if self._engine is None or self._engine[0] != (stamps, settings):
             self.release()
-            self._engine = (stamps, settings), Engine(folder, settings)
-            self._engine[1].open()
-            if stamps != [stamp(Path(path)) for path, *_ in stamps]:
-                raise UserError(f"{folder} changed while it loaded. Run again once it is saved.")
+            with contextlib.ExitStack() as on_failure:
+                engine = on_failure.enter_context(contextlib.closing(Engine(folder, settings)))
+                engine.open()
+                if stamps != [stamp(Path(path)) for path, *_ in stamps]:
+                    raise UserError(
+                        f"{folder} changed while it loaded. Run again once it is saved."
+                    )
+                on_failure.pop_all()
+            self._engine = (stamps, settings), engine
         return self._engine[1]
 
     def release(self) -> None:

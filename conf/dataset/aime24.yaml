@@ -1,3 +1,2 @@
-name: aime24
 hub: HuggingFaceH4/aime_2024
 split: train

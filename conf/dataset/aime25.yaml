@@ -1,3 +1,2 @@
-name: aime25
 hub: math-ai/aime25
 split: test

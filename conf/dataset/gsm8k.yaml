@@ -1,4 +1,3 @@
-name: gsm8k
 hub: openai/gsm8k
 subset: main
 split: test

@@ -1,3 +1,2 @@
-name: math500
 hub: HuggingFaceH4/MATH-500
 split: test

@@ -1,2 +1,2 @@
 # Built in: see evalharness/data/starter.py.
-name: starter
+split: test

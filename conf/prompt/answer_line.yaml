@@ -1,4 +1,3 @@
-name: answer_line
 template: |-
   Work through this problem. End with a line that reads "The answer is" and then your answer.
 

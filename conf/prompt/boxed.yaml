@@ -1,4 +1,3 @@
-name: boxed
 template: |-
   {problem}
 

@@ -1,4 +1,3 @@
-name: direct
 template: |-
   {problem}
 

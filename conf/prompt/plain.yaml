@@ -1,2 +1,1 @@
-name: plain
 template: '{problem}'

@@ -1,5 +1,4 @@
 # For base models and few-shot prompts. The stop string ends a run-on into a new question.
-name: qa
 template: |-
   Question: {problem}
   Answer:

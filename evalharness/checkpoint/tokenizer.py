@@ -64,7 +64,7 @@ class Tokenizer:
 
     def end_ids(self, chat: bool, extra: Sequence[str] = ()) -> frozenset[int]:
         """Every end token that the checkpoint declares anywhere, and the user's `extra` ones."""
-        ids = []
+        ids: list[int | None] = []
         for name in ("config.json", "generation_config.json"):
             declared = _read_json(self._folder / name).get("eos_token_id")
             ids += declared if isinstance(declared, list) else [declared]

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from evalharness.config.composer import Composer
@@ -45,6 +45,8 @@ class Command(Generic[T]):
     help: str
     # A key that chooses a group's option unless one was typed: {"dataset.path": "file"}.
     implies: Mapping[str, str] = field(default_factory=dict)
+    # Groups whose `name` key is, unless set, the name of the option chosen.
+    named_by_option: frozenset[str] = frozenset()
     # For a key under -m, a function from one typed value to the values that it stands for.
     expands: Mapping[str, Callable[[str], list[str]]] = field(default_factory=dict)
 
@@ -121,13 +123,8 @@ class Command(Generic[T]):
 
     def _config(self, composer: Composer, typed: dict[str, str]) -> T:
         chosen = {key: text for key, text in typed.items() if self._is_group(composer, key, text)}
-        implied = {
-            key.partition(".")[0]: option
-            for key, option in self.implies.items()
-            if key in typed and key.partition(".")[0] in composer.groups
-        }
-        config = composer.compose(implied | {key: unquote(chosen[key]) for key in chosen})
         try:
+            config = self._groups(composer, {key: unquote(chosen[key]) for key in chosen}, typed)
             for key, text in typed.items():
                 if key not in chosen:
                     value = escaped(read_value(key, text, self._type_of(key)))
@@ -139,6 +136,26 @@ class Command(Generic[T]):
             cause = str(error).splitlines()[0]
             raise UserError(f"Can't work out {error.full_key}: {cause}") from None
         return build(self.schema, values)
+
+    def _groups(
+        self, composer: Composer, choices: dict[str, str], typed: dict[str, str]
+    ) -> DictConfig:
+        """The groups composed. Setting a key of `implies` replaces its group's default."""
+        config, options = composer.compose(choices)
+        default, default_options = composer.compose({})
+        implied = {}
+        for key, option in self.implies.items():
+            group = key.partition(".")[0]
+            by_experiment = options.get(group) == default_options.get(group) and (
+                OmegaConf.select(config, key) != OmegaConf.select(default, key)
+            )
+            if group in composer.groups and (key in typed or by_experiment):
+                implied[group] = option
+        config, options = composer.compose(implied | choices)
+        for group in self.named_by_option.difference(implied):
+            if options.get(group) and not OmegaConf.select(config, f"{group}.name"):
+                OmegaConf.update(config, f"{group}.name", options[group], force_add=True)
+        return config
 
     def _is_group(self, composer: Composer, key: str, text: str) -> bool:
         if key in composer.groups:

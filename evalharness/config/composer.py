@@ -7,6 +7,7 @@ inside another Hydra app, and both also compose Hydra's own config, which we nev
 import copy
 import functools
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -43,9 +44,9 @@ class Composer:
         SourcesRegistry.instance().register(FileConfigSource)
         SourcesRegistry.instance().register(StructuredConfigSource)
         self._loader = ConfigLoaderImpl(search_path)
-        self._repository = CachingConfigRepository(self._loader.repository)
+        self._repository = self._loader.repository
         self._name = name.removesuffix(".yaml")
-        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._composed: dict[tuple[str, ...], tuple[DictConfig, dict[str, Any]]] = {}
         if not self._repository.config_exists(self._name):
             raise UserError(f"There is no {self._name}.yaml. Give its folder with --config-dir.")
 
@@ -62,21 +63,24 @@ class Composer:
     def options(self, group: str) -> list[str]:
         return self._loader.get_group_options(group)
 
-    def compose(self, choices: dict[str, str]) -> DictConfig:
-        """A config that the caller may change, with an option chosen for some groups."""
+    def compose(self, choices: dict[str, str]) -> tuple[DictConfig, dict[str, Any]]:
+        """A config that the caller may change, and the option that each group ended up with."""
         overrides = tuple(self._override(group, option) for group, option in choices.items())
         if overrides not in self._composed:
+            # Composing changes the configs that a repository has cached, so each gets its own.
+            repository = CachingConfigRepository(self._repository)
             try:
                 parsed = OverridesParser.create().parse_overrides(list(overrides))
                 defaults = create_defaults_list(
-                    self._repository, self._name, parsed, prepend_hydra=False, skip_missing=False
+                    repository, self._name, parsed, prepend_hydra=False, skip_missing=False
                 )
-                self._composed[overrides] = self._loader._compose_config_from_defaults_list(
-                    defaults.defaults, self._repository
+                config = self._loader._compose_config_from_defaults_list(
+                    defaults.defaults, repository
                 )
             except (HydraException, yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
                 cause = str(error).partition("Config search path")[0].strip()
                 raise UserError(f"A config file is not valid. {cause}") from None
+            self._composed[overrides] = config, defaults.overrides.known_choices
         return copy.deepcopy(self._composed[overrides])
 
     def _override(self, group: str, option: str) -> str:

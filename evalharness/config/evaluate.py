@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from evalharness.config.command import Command
-from evalharness.config.schema import suggest
 from evalharness.errors import UserError
 
 HELP = """
@@ -137,8 +136,7 @@ class EvaluateConfig:
             value = getattr(self, key)
             _require(0 < value <= 1, f"{key}={value} must be a share, above 0 and at most 1.")
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
-            advice = suggest(self.device, ["auto", "cpu", "cuda", "cuda:1", "mps"])
-            raise UserError(f"device={self.device} is not valid. {advice}")
+            raise UserError(f"device={self.device} is not auto, cpu, cuda, cuda:N or mps.")
         _require(bool(self.runs) and self.out != "", "runs= and out= need a folder's name.")
 
 
@@ -168,5 +166,6 @@ COMMAND = Command(
         "prompt.path": "file",
         "prompt.template": "custom",
     },
+    named_by_option=frozenset({"dataset", "prompt"}),
     expands={"model.path": checkpoints_matching},
 )

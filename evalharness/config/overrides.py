@@ -1,5 +1,6 @@
 """Read `key=value`. Hydra's grammar reads numbers and switches; text arrives as typed."""
 
+import json
 import re
 import typing
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ from evalharness.config.schema import alternatives
 from evalharness.errors import UserError
 
 # One item of a comma-separated list: quoted, in brackets, or bare.
-_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|\[[^\]]*\]|[^,]*?)\s*(?:,|\Z)""")
+_ITEM = re.compile(r"""\s*('[^']*'|"(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,]*?)\s*(?:,|\Z)""")
 
 
 def read_value(key: str, text: str, hint: Any) -> Any:
@@ -21,11 +22,11 @@ def read_value(key: str, text: str, hint: Any) -> Any:
     if text == "null":
         return None
     if list[str] in kinds and _is_list(text):
-        return [unquote(item) for item in split_commas(text[1:-1])]
+        return [_list_item(item) for item in split_commas(text[1:-1])]
     if str in kinds:
         return unquote(text)
     if list[str] in kinds and not any(text in typing.get_args(kind) for kind in kinds):
-        return [unquote(item) for item in split_commas(text)]
+        return [_list_item(item) for item in split_commas(text)]
     override = _parse(key, text)
     if override.is_sweep_override():
         raise UserError(f"{key}={text} gives several values. Add -m to sweep over them.")
@@ -63,8 +64,7 @@ def as_overrides(items: Iterable[Any]) -> list[str]:
 
 def _typed(value: Any) -> str:
     if isinstance(value, Sequence) and not isinstance(value, str):
-        items = (f'"{item}"' if "'" in str(item) else f"'{item}'" for item in value)
-        return f"[{','.join(items)}]"
+        return json.dumps([str(item) for item in value])
     return "null" if value is None else str(value)
 
 
@@ -86,6 +86,14 @@ def escaped(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: escaped(item) for key, item in value.items()}
     return value
+
+
+def _list_item(text: str) -> str:
+    """An item in double quotes is a JSON string if it can be, so that "\\n" is a line break."""
+    try:
+        return json.loads(text) if text.startswith('"') else unquote(text)
+    except ValueError:
+        return unquote(text)
 
 
 def _is_list(text: str) -> bool:

@@ -58,7 +58,7 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 def build(schema: type[T], values: dict[str, Any], prefix: str = "") -> T:
     """An instance of `schema`. Keys left out take the schema's defaults."""
-    hints = _hints(schema)
+    hints = _hints(typing.cast(type, schema))
     for name in values.keys() - hints.keys():
         raise unknown_key(f"{prefix}{name}", schema, prefix)
     for field in dataclasses.fields(schema):  # type: ignore[arg-type]

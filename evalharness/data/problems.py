@@ -18,6 +18,8 @@ _USUAL_NAMES = {
 _FAULTS_SHOWN = 5
 # GSM8K's answers are worked solutions that end with this line.
 _LAST_LINE = re.compile(r"(?:^|\s)####[ \t]*([^\n#]+)\Z")
+# What JSON makes of \boxed, \frac, \text, \times or \right typed with one backslash.
+_LOST_BACKSLASH = re.compile(r"[\x08\x0c][a-z]|\t(ext|imes|heta|frac|an\b)|\right")
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 
 
@@ -41,7 +43,7 @@ def column_names(config: DatasetConfig) -> dict[str, list[str]]:
 
 
 def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str) -> list[Problem]:
-    rows = list(rows)
+    rows = _with_one_spelling(rows)
     names = dict.fromkeys(name for row in rows if isinstance(row, Row) for name in row.values)
     columns = _choose_columns(list(names), config, source) if names else {}
     problems: list[Problem] = []
@@ -64,6 +66,18 @@ def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str
     return problems
 
 
+def _with_one_spelling(rows: Iterable[Row | BadRow]) -> list[Row | BadRow]:
+    """A file joined from two sources may have `Answer` in some rows and `answer` in the rest."""
+    first: dict[str, str] = {}
+    respelt: list[Row | BadRow] = []
+    for row in rows:
+        if isinstance(row, Row):
+            values = {first.setdefault(key.lower(), key): row.values[key] for key in row.values}
+            row = Row(row.place, values) if len(values) == len(row.values) else row
+        respelt.append(row)
+    return respelt
+
+
 def _choose_columns(names: list[str], config: DatasetConfig, source: str) -> dict[str, str]:
     columns = {}
     for role, wanted in column_names(config).items():
@@ -83,7 +97,7 @@ def _choose_columns(names: list[str], config: DatasetConfig, source: str) -> dic
 
 
 def _problem(row: Row, columns: dict[str, str], number: int) -> Problem:
-    cells = {role: as_text(row.values.get(name)).strip() for role, name in columns.items()}
+    cells = {role: _trimmed(as_text(row.values.get(name))) for role, name in columns.items()}
     used = [name for role, name in columns.items() if role != "solution"]
     return Problem(
         id=cells.get("id", str(number)),
@@ -97,6 +111,11 @@ def _problem(row: Row, columns: dict[str, str], number: int) -> Problem:
             if name not in used or (name == columns.get("id") and name.lower() != "id")
         },
     )
+
+
+def _trimmed(text: str) -> str:
+    """Without outer blanks, but for a control character that shows a lost backslash."""
+    return text.rstrip() if _LOST_BACKSLASH.match(text) else text.strip()
 
 
 def _gold(answer: str) -> str:
@@ -118,7 +137,7 @@ def _fault(problem: Problem, places: dict[str, str]) -> str | None:
             f"the id '{problem.id}' is also on {places[problem.id]} "
             "(dataset.id_column=none numbers the rows instead)"
         )
-    if re.search(r"[\x08\x0c]|[\t\r][a-z]", problem.gold):
+    if _LOST_BACKSLASH.search(problem.gold):
         return r"the answer holds a control character; in JSON, write \frac as \\frac"
     try:
         "".join([problem.text, problem.gold, *map(as_text, problem.columns.values())]).encode()

@@ -103,7 +103,7 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row | BadRow]:
     """The suffix says little: `datasets` writes lines to .json, and arrays get saved as .jsonl."""
     first = next((line.strip() for line in file if line.strip()), "")
     file.seek(0)
-    if first.startswith("[") or first == "{":
+    if first.startswith("[") or first == "{" or (path.suffix == ".json" and _is_wrapper(first)):
         yield from _document_rows(path, file.read())
         return
     for number, line in enumerate(file, 1):
@@ -113,6 +113,11 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row | BadRow]:
             yield _object_row(f"line {number}", _JSON.decode(line))
         except (ValueError, RecursionError) as error:
             yield BadRow(f"line {number}", f"not valid JSON ({getattr(error, 'msg', error)})")
+
+
+def _is_wrapper(line: str) -> bool:
+    """Whether a line is, or begins, {"data": [{...}, ...]}."""
+    return re.match(r'\{\s*"[^"]*"\s*:\s*\[\s*(\{|$)', line) is not None
 
 
 def _document_rows(path: Path, text: str) -> Iterator[Row | BadRow]:

@@ -1,14 +1,17 @@
 """What a run prints: the settings and first prompt before it, and its scores after."""
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from evalharness.report.numbers import with_error
 from evalharness.results.run_folder import Run
+from evalharness.stats.scores import Estimate
 
 if TYPE_CHECKING:
     from evalharness.plan import Plan
@@ -68,10 +71,12 @@ def show_result(run: Run) -> None:
     title = f"{summary['model']} on {summary['dataset']} ({extent}), prompt {summary['prompt']}"
     low, high = summary["interval"]
     table = Table(box=box.SIMPLE, show_header=False, pad_edge=False)
-    score = plus_minus(summary["accuracy"], summary["stderr"])
+    score = with_error(
+        Estimate(summary["accuracy"], summary["stderr"], low, high, summary["problems"])
+    )
     table.add_row("accuracy", score, f"95% interval {low:.1%} to {high:.1%}", style="bold")
     for name, metric in summary["metrics"].items():
-        table.add_row(name, plus_minus(metric["mean"], metric["stderr"]))
+        table.add_row(name, with_error(Estimate(**metric)))
     table.add_row(
         "cut off by the cap", f"{summary['cut_off']:,}", f"{summary['cut_off'] / rows:.1%}"
     )
@@ -83,18 +88,24 @@ def show_result(run: Run) -> None:
     for column, groups in summary["breakdowns"].items():
         if len(groups) <= _GROUPS_SHOWN and summary["problems"] >= 5 * len(groups):
             screen.print(_breakdown(column, groups))
-    screen.print(effort_line(summary), soft_wrap=True)
+    screen.print(_effort(summary), soft_wrap=True)
     if not summary["complete"]:
         advice = "See their `rule` column; the same command grades them again."
         screen.print(f"Incomplete: {outcomes['error']} samples have errors. {advice}", style="red")
     screen.print(printable(f"Saved in {run.folder}"), soft_wrap=True)
 
 
-def plus_minus(mean: float, stderr: float | None) -> str:
-    return f"{mean:.1%}" if stderr is None else f"{mean:.1%} ± {stderr:.1%}"
+@contextlib.contextmanager
+def optional_page() -> Iterator[None]:
+    """A page is made from results that are already saved, so its failure doesn't fail the run."""
+    try:
+        yield
+    except (ImportError, OSError) as error:
+        advice = "Make it later with python -m evalharness.report."
+        console(stderr=True).print(printable(f"No report.html: {error}. {advice}"), soft_wrap=True)
 
 
-def effort_line(summary: Mapping[str, Any]) -> str:
+def _effort(summary: Mapping[str, Any]) -> str:
     reused, seconds = f"{summary['reused_samples']:,}", summary["generate_seconds"]
     if not summary["generated_samples"]:
         return f"Reused all {reused} samples."
@@ -116,7 +127,7 @@ def _breakdown(column: str, groups: list[dict[str, Any]]) -> Table:
         table.add_row(
             printable(group["value"]),
             f"{score['problems']:,}",
-            plus_minus(score["mean"], score["stderr"]),
+            with_error(Estimate(**score)),
             f"{group['truncated']:.1%}",
             f"{group['no_answer']:.1%}",
         )

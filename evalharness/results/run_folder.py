@@ -42,7 +42,10 @@ def write_run(
     with atomic_path(folder / "samples.jsonl") as path, path.open("w", encoding="utf-8") as file:
         encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
         for sample in samples:
-            line = encode({key: value for key, value in sample.items() if key != _PARQUET_ONLY})
+            # JSON has no NaN.
+            line = encode(
+                {k: v if v == v else None for k, v in sample.items() if k != _PARQUET_ONLY}
+            )
             # Some readers take these two for the end of a line.
             file.write(line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029") + "\n")
     write_json(folder / "summary.json", summary)

@@ -1,0 +1,62 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalharness.checkpoint.locate import locate
+from evalharness.checkpoint.responses import StopStrings, opens_thinking
+from evalharness.checkpoint.tokenizer import Tokenizer
+
+
+@pytest.fixture(scope="module", params=["bytes", "smollm2"])
+def tokenizer(request, tiny_llama):
+    if request.param == "bytes":
+        return Tokenizer(tiny_llama)
+    return locate("HuggingFaceTB/SmolLM2-135M-Instruct", None).tokenizer
+
+
+def stopped(tokenizer, text, stops, thinking_open=False):
+    """The response, and how many of the text's tokens it took."""
+    rule, ids = StopStrings(tokenizer, stops, thinking_open), tokenizer.encode([text])[0]
+    watch = rule.watch()
+    count = next((n for n, token in enumerate(ids, 1) if watch(token)), None)
+    return rule.text(ids[:count], "stop" if count else "length"), count
+
+
+@pytest.mark.parametrize(
+    ("text", "stops", "thinking_open", "response"),
+    [
+        ("It is 4.\nQuestion: next", ["Question:"], False, "It is 4.\n"),
+        ("one Questions two", ["Quest"], False, "one "),
+        ("a 🙂 b", ["🙂"], False, "a "),
+        ("b then a", ["a", "b"], False, ""),
+        ("<think>Q: hm</think>4 Q: next", ["Q:"], False, "<think>Q: hm</think>4 "),
+        ("Q: hm</think>4 Q: next", ["Q:"], True, "Q: hm</think>4 "),
+        ("Q: never closed Q:", ["Q:"], True, "Q: never closed Q:"),
+        ("a\n\nb</think>\n\n4\n\nmore", ["\n\n"], True, "a\n\nb</think>\n\n4"),
+    ],
+)
+def test_stop_strings_count_only_outside_thinking(tokenizer, text, stops, thinking_open, response):
+    assert stopped(tokenizer, text, stops, thinking_open)[0] == response
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(["<think>", "</think>", "é!", "é", "!", " a"])), st.booleans())
+def test_it_stops_at_the_first_token_that_completes_a_stop(tokenizer, parts, thinking_open):
+    thinking, expected = thinking_open, None
+    pieces = "|".join(parts).replace("é|!", "é!").split("|")
+    for index, piece in enumerate(pieces):
+        if piece == "é!" and not thinking:
+            expected = "".join(pieces[:index])
+            break
+        thinking = {"<think>": True, "</think>": False}.get(piece, thinking)
+    text = "".join(parts)
+    response, count = stopped(tokenizer, text, ["é!"], thinking_open)
+    assert response == (text if expected is None else expected)
+    if count:
+        assert len(tokenizer.decode(tokenizer.encode([text])[0][: count - 1])) < len(response) + 2
+
+
+def test_only_a_tag_at_the_prompts_end_opens_thinking():
+    assert opens_thinking("assistant\n<think>\n")
+    assert not opens_thinking("assistant\n<think>\n\n</think>\n\n")
+    assert not opens_thinking("Use <think> tags.\nassistant\n")

@@ -1,0 +1,179 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalharness.config.command import to_yaml
+from evalharness.config.composer import CONF
+from evalharness.config.evaluate import COMMAND
+from evalharness.config.overrides import as_overrides
+from evalharness.data.prompts import read_template
+from evalharness.errors import UserError
+
+
+def compose(*overrides, config_dir=None):
+    return COMMAND.compose(overrides, config_dir)
+
+
+def sampling(config):
+    return config.temperature, config.top_p, config.top_k, config.max_new_tokens
+
+
+def test_the_default_follows_the_reasoning_models_card():
+    config = compose()
+    assert (config.model.label, config.model.thinking) == ("Qwen/Qwen3-0.6B", True)
+    assert (config.dataset.label, config.prompt.label) == ("math500", "boxed")
+    assert sampling(config) == (0.6, 0.95, 20, 32768)
+
+
+def test_the_command_line_beats_the_experiment_which_beats_the_preset():
+    assert sampling(compose("experiment=greedy2k")) == (0, 0.95, 20, 2048)
+    assert sampling(compose("experiment=greedy2k", "model=smollm2")) == (0, 0.9, 0, 2048)
+    assert sampling(compose("max_new_tokens=7", "experiment=greedy2k")) == (0, 0.95, 20, 7)
+    assert compose("dataset=gsm8k", "experiment=greedy2k").dataset.label == "gsm8k"
+    assert compose("experiment=demo", "model=base").model.chat is False
+    assert compose("experiment=demo").dataset.label == "starter"
+
+
+def test_a_bare_model_path_takes_nothing_from_any_preset():
+    config = compose("model.path=org/model")
+    assert sampling(config) == (0, 1, 0, 32768)
+    assert config.model.thinking is None
+    assert compose("model.path=org/model", "experiment=demo").top_p == 1
+    assert compose("model.path=org/model", "model=reasoning").temperature == 0.6
+
+
+def test_a_path_in_a_users_experiment_takes_nothing_from_the_default_preset(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text(
+        "# @package _global_\nmodel: {path: org/model}\ndataset: {path: mine.csv}\n"
+    )
+    config = compose("experiment=mine", config_dir=tmp_path)
+    assert sampling(config) == (0, 1, 0, 32768)
+    assert (config.dataset.label, config.dataset.hub) == ("mine", None)
+
+
+def test_a_users_presets_are_named_by_their_files(tmp_path):
+    (tmp_path / "dataset").mkdir()
+    (tmp_path / "dataset/amc.yaml").write_text("hub: org/amc-2023\n")
+    assert compose("dataset=amc", config_dir=tmp_path).dataset.label == "amc"
+    assert compose("prompt=boxed", "prompt.path=my.txt").prompt.label == "my"
+    assert compose("dataset=file", "dataset.path=a/José.csv").dataset.label == "José"
+
+
+def test_a_folder_is_named_by_its_last_two_parts(tmp_path):
+    (tmp_path / "lr=1e-5/checkpoint-7").mkdir(parents=True)
+    config = compose(f"model.path={tmp_path}/lr=1e-5/checkpoint-7/")
+    assert config.model.label == "lr=1e-5/checkpoint-7"
+
+
+@pytest.mark.parametrize("file", sorted(CONF.glob("prompt/*.yaml")), ids=lambda file: file.stem)
+def test_every_prompt_preset_is_a_valid_template(file):
+    if "???" in file.read_text():
+        with pytest.raises(UserError, match=r"Set prompt\.\w+="):
+            compose(f"prompt={file.stem}")
+    else:
+        assert "{problem}" in read_template(compose(f"prompt={file.stem}").prompt)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*"aé ,=:[](){}$\\'#0.1\n", "${a}", "1e-5"]), min_size=1))
+def test_text_arrives_as_typed_and_survives_the_saved_config(tmp_path_factory, parts):
+    text = "".join(parts).strip("'")
+    config = compose(f"prompt.system={text}")
+    assert config.prompt.system == text
+    folder = tmp_path_factory.mktemp("saved")
+    (folder / "evaluate.yaml").write_text(to_yaml(config), encoding="utf-8")
+    assert compose(config_dir=folder) == config
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("batchsize=4", "Did you mean batch_size"),
+        ("model.pth=x", "Did you mean model.path"),
+        ("thinking=false", "Did you mean model.thinking"),
+        ("model=smolm2", "Did you mean smollm2"),
+        ("model=Qwen/Qwen3-8B", "model.path="),
+        ("dataset=MATH-500", "Did you mean math500"),
+        ("experiment=greedy", "Did you mean greedy2k"),
+        ("prompt=boxed,plain", "Add -m"),
+        ("seed=1,2", "Add -m"),
+        ("dtype=bf16", "bfloat16"),
+        ("device=gpu", "cuda"),
+        ("batch_size=big", "a whole number or auto"),
+        ("batch_size=0", "1 or more"),
+        ("limit=2.5", "a whole number"),
+        ("temperature=nan", "a number"),
+        ("temperature=-1", "0 or more"),
+        ("top_p=95", "at most 1"),
+        ("compile=yes", "true or false"),
+        ("limit", "key=value"),
+        ("limit=[", "Can't read"),
+        ("dataset=file", "Set dataset.path="),
+        ("model=null", "Set model="),
+        ("hydra.run.dir=x", "out="),
+    ],
+)
+def test_a_mistake_gets_one_short_message(override, message):
+    with pytest.raises(UserError, match=message) as error:
+        compose(override)
+    assert len(str(error.value)) < 200
+
+
+def test_broken_yaml_is_a_short_error(tmp_path):
+    (tmp_path / "prompt").mkdir()
+    (tmp_path / "prompt/bad.yaml").write_text("template: [unclosed\n")
+    with pytest.raises(UserError, match=r"bad\.yaml"):
+        compose("prompt=bad", config_dir=tmp_path)
+
+
+def test_a_sweep_is_the_grid_of_its_lists():
+    cells = COMMAND.cells(["prompt=boxed,plain", "seed=range(0,3)", "prompt.system='a, b'"])
+    assert [(cell.config.prompt.label, cell.config.seed) for cell in cells] == [
+        (prompt, seed) for prompt in ("boxed", "plain") for seed in range(3)
+    ]
+    assert cells[1].varied == {"prompt": "boxed", "seed": "1"}
+    assert {cell.config.prompt.system for cell in cells} == {"a, b"}
+
+
+def test_one_cells_experiment_never_leaks_into_the_next(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/terse.yaml").write_text("# @package _global_\nprompt: {system: Hush}\n")
+    cells = COMMAND.cells(["experiment=terse,greedy2k"], tmp_path)
+    assert [cell.config.prompt.system for cell in cells] == ["Hush", None]
+
+
+def test_a_glob_of_checkpoints_expands_in_step_order(tmp_path):
+    names = [f"{arm}/checkpoint-{step}" for arm in ("a", "b") for step in (50, 200, 1000)]
+    for name in names:
+        (tmp_path / name).mkdir(parents=True)
+    cells = COMMAND.cells([f"model.path={tmp_path}/*/checkpoint-*"])
+    assert [cell.config.model.label for cell in cells] == names
+    with pytest.raises(UserError, match="No folder matches"):
+        COMMAND.cells([f"model.path={tmp_path}/z*"])
+
+
+def test_python_values_mean_what_they_say():
+    keys = {"prompt": {"stop": ["a,b", "it's", "\n\n"]}, "limit": None, "compile": True}
+    config = compose(*as_overrides([["seed=3"], keys]))
+    assert config.prompt.stop == ["a,b", "it's", "\n\n"]
+    assert (config.seed, config.limit, config.compile) == (3, None, True)
+
+
+def test_stop_strings_take_escapes_in_double_quotes():
+    stops = compose(r"""prompt.stop=["\nQuestion:",'\neq',\nu]""").prompt.stop
+    assert stops == ["\nQuestion:", r"\neq", r"\nu"]
+
+
+@pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("limt=3", 1)])
+def test_help_and_errors_import_nothing_heavy(argument, status):
+    command = [sys.executable, "-X", "importtime", "-m", "evalharness", argument]
+    done = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == status
+    assert "hydra" in imported
+    assert not imported & {"torch", "numpy", "pyarrow", "sympy"}
+    assert "Traceback" not in done.stderr

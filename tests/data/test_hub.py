@@ -1,0 +1,107 @@
+"""The real Hub client, in a process of its own, against a Hub on a loopback port."""
+
+import io
+import json
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+SCRIPT = """
+import json, sys
+from evalharness.checkpoint.locate import locate
+from evalharness.config.evaluate import COMMAND
+from evalharness.data.datasets import load_dataset
+from evalharness.errors import UserError
+
+for overrides in sys.argv[1:]:
+    config = COMMAND.compose(overrides.split())
+    try:
+        if "model" in overrides:
+            print(json.dumps(locate(config.model.path, config.model.revision).revision))
+        else:
+            dataset = load_dataset(config.dataset, None, shots=config.shots)
+            print(json.dumps([problem.gold for problem in dataset.examples + dataset.problems]))
+    except UserError as error:
+        print(json.dumps(str(error)))
+"""
+
+CARD = b"""---
+configs:
+- config_name: main
+  data_files:
+  - {split: train, path: main/train-*}
+  - {split: test, path: main/test-*}
+- config_name: socratic
+  data_files:
+  - {split: test, path: socratic/test-*}
+---
+"""
+
+
+def ask(hub, *commands):
+    command = [sys.executable, "-c", SCRIPT, *commands]
+    done = subprocess.run(command, env=hub.env, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def parquet(*answers):
+    rows = [{"question": f"q{answer}", "answer": f"So.\n#### {answer}"} for answer in answers]
+    pq.write_table(pa.Table.from_pylist(rows), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def test_datasets_are_found_by_card_or_by_file_name_and_then_need_no_hub(mock_hub):
+    mock_hub.repos["datasets/openai/gsm8k"] = {
+        "README.md": CARD,
+        "main/train-00000-of-00001.parquet": parquet(9),
+        "main/test-00000-of-00002.parquet": parquet(1, "2,000"),
+        "main/test-00001-of-00002.parquet": parquet(3),
+        "socratic/test-00000-of-00001.parquet": parquet(4),
+    }
+    mock_hub.repos["datasets/HuggingFaceH4/MATH-500"] = {
+        "test.jsonl": b'{"problem": "p", "answer": "5"}',
+        "latest.jsonl": b'{"problem": "q", "answer": "6"}',
+    }
+    good = ["dataset=gsm8k shots=1", "dataset.hub=openai/gsm8k dataset.subset=socratic", ""]
+    bad = ["dataset=gsm8k dataset.split=tests", "dataset.hub=openai/gsm8k", "dataset=aime25"]
+    *golds, split, subset, missing = ask(mock_hub, *good, *bad)
+    assert golds == [["9", "1", "2000", "3"], ["4"], ["5"]]
+    assert "Did you mean test?" in split
+    assert "main, socratic" in subset
+    assert "no dataset 'math-ai/aime25'" in missing
+
+    mock_hub.requests.clear()
+    assert ask(mock_hub, *good) == golds
+    assert mock_hub.requests == []
+
+    mock_hub.stop()
+    mock_hub.env["HF_ASSETS_CACHE"] = mock_hub.env["HF_HOME"] + "/empty"  # As after `hf download`.
+    assert ask(mock_hub, *good) == golds
+
+
+def test_a_checkpoint_is_downloaded_once_and_a_broken_download_is_finished(
+    mock_hub, tiny_llama, tmp_path
+):
+    files = {path.name: path.read_bytes() for path in tiny_llama.iterdir()}
+    mock_hub.repos["models/org/tiny"] = files | {"pytorch_model.bin": b"x"}
+    assert ask(mock_hub, "model.path=org/tiny") == [mock_hub.commit]
+    assert not any(".bin" in path for path in mock_hub.requests)
+
+    next(tmp_path.glob("hf/hub/*/snapshots/*/model.safetensors")).unlink()
+    assert ask(mock_hub, "model.path=org/tiny") == [mock_hub.commit]
+
+    mock_hub.requests.clear()
+    pinned = f"model.path=org/tiny model.revision={mock_hub.commit}"
+    assert ask(mock_hub, "model.path=org/tiny", pinned) == [mock_hub.commit] * 2
+    assert mock_hub.requests == []
+
+
+def test_an_unreachable_hub_names_the_ways_out(mock_hub):
+    mock_hub.stop()
+    dataset, model = ask(mock_hub, "dataset=aime24", "model=smollm2")
+    assert "Can't get HuggingFaceH4/aime_2024" in dataset
+    assert "data_dir=" in dataset
+    assert "model.path=" in model

@@ -1,0 +1,171 @@
+import json
+import os
+import pty
+import random
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from evalharness import evaluate
+from evalharness.errors import UserError
+from evalharness.grade import Verdict, grade
+from evalharness.grade.pool import _Worker
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=120)
+
+
+def test_each_row_is_what_transformers_generates_and_the_grader_says(run, tiny_llama):
+    tokenizer = AutoTokenizer.from_pretrained(tiny_llama)
+    model = AutoModelForCausalLM.from_pretrained(tiny_llama)
+    ends = tokenizer.convert_tokens_to_ids(["<|im_end|>", *(f"<end{n}>" for n in range(6))])
+    summary, samples = run()
+    for row in samples:
+        ids = tokenizer(row["prompt"], add_special_tokens=False, return_tensors="pt").input_ids
+        new = model.generate(ids, max_new_tokens=32, eos_token_id=ends)[0, ids.shape[1] :].tolist()
+        ended = new[-1] in ends
+        assert row["response_token_ids"] == new
+        assert row["response"] == tokenizer.decode(new[:-1] if ended else new)
+        assert row["finish_reason"] == ("eos" if ended else "length")
+        assert row["outcome"] == grade(row["response"], row["gold"], truncated=not ended).outcome
+    outcomes = Counter(row["outcome"] for row in samples)
+    assert outcomes.keys() >= {"correct", "truncated"}
+    assert Counter(summary["outcomes"]) == outcomes
+    assert summary["accuracy"] == outcomes["correct"] / 24
+    assert summary["generated_tokens"] == sum(row["response_tokens"] for row in samples)
+
+
+def test_the_folder_holds_the_same_rows_twice_in_the_inputs_order(run):
+    result = run("samples=2", "temperature=1", "limit=10")
+    lines = (result.folder / "samples.jsonl").read_text(encoding="utf-8").split("\n")[:-1]
+    table = pq.read_table(result.folder / "samples.parquet")
+    assert table.to_pylist() == result.samples
+    assert table.drop_columns("response_token_ids").to_pylist() == list(map(json.loads, lines))
+    assert [(row["id"], row["sample"], row["level"]) for row in result.samples] == [
+        (str(n), sample, n % 3) for n in range(10) for sample in range(2)
+    ]
+    assert json.loads((result.folder / "summary.json").read_bytes()) == result.summary
+    assert {"avg@2", "pass@2", "maj@2"} <= result.summary["metrics"].keys()
+    assert sorted(path.name for path in result.folder.iterdir()) == [
+        "config.yaml",
+        "report.html",
+        "samples.jsonl",
+        "samples.parquet",
+        "summary.json",
+    ]
+
+
+def test_a_datasets_column_never_overwrites_ours(run):
+    Path("quiz.jsonl").write_text('{"problem": "p", "answer": "1", "correct": "?", "Response": 1}')
+    (row,) = run().samples
+    assert (row["dataset_correct"], row["dataset_Response"]) == ("?", 1)
+    assert isinstance(row["correct"], bool)
+
+
+def test_the_budget_curve_equals_runs_at_each_cap(run):
+    curve = run("temperature=1", "prompt.stop=[e,7]").summary["budget_curve"]
+    assert [point["max_new_tokens"] for point in curve] == [8, 16, 32]
+    for point in curve:
+        cap = f"max_new_tokens={point['max_new_tokens']}"
+        fresh = run("temperature=1", "prompt.stop=[e,7]", cap, "reuse=false").summary
+        assert point["accuracy"]["mean"] == fresh["accuracy"]
+        assert point["truncated"] == fresh["outcomes"]["truncated"] / 24
+
+
+def test_thinking_that_the_prompt_opened_hides_its_answers(run):
+    rows = run("model.thinking=true").samples
+    unclosed = [row for row in rows if "</think>" not in row["response"]]
+    assert any("boxed" in row["response"] for row in unclosed)
+    assert not any(row["correct"] for row in unclosed)
+
+
+def test_the_cap_is_limited_to_the_context(run):
+    Path("quiz.jsonl").write_text(json.dumps({"problem": "x" * 509, "answer": "1"}))
+    (row,) = run("model.chat=false").samples
+    assert (row["prompt_tokens"], row["response_tokens"]) == (510, 2)
+
+
+def test_bad_input_loads_no_weights_and_leaves_no_folder(run, loads):
+    Path("quiz.jsonl").write_text('{"problem": "p"}')
+    with pytest.raises(UserError, match="no 'answer' column"):
+        run()
+    assert loads == []
+    assert list(Path("runs").iterdir()) == []
+
+
+def test_the_saved_config_runs_again_from_another_folder(run, tmp_path, monkeypatch):
+    Path("my.txt").write_text("${x} {problem} \\boxed{}")
+    first = run("prompt.path=my.txt", "temperature=0.7", "seed=5", "out=first")
+    Path("my.txt").unlink()
+    monkeypatch.chdir("runs")
+    again = ["-cd", tmp_path / "first", "-cn", "config", "reuse=false", "out=again"]
+    done = python("-m", "evalharness", *again)
+    assert done.returncode == 0, done.stderr
+    assert pq.read_table("again/samples.parquet").to_pylist() == first.samples
+
+
+def test_the_command_prints_its_settings_and_scores_as_plain_text(keys):
+    done = python("-m", "evalharness", *keys, "limit=5", "model.name=[red]a\x1b[2J")
+    assert "max_new_tokens=32" in done.stderr
+    assert "<|im_start|>assistant" in done.stderr
+    assert "5/5 samples" in done.stderr
+    for expected in ("[red]a", "first 5 of 24", "accuracy", "±", "cut off", "no_answer"):
+        assert expected in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_a_terminal_gets_a_bar():
+    script = (
+        "import time; from evalharness.report.progress import Progress, Request\n"
+        "with Progress(1) as bar: bar.start([Request([1], 100)]); bar.add_tokens(50); time.sleep(1)"
+    )
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        [sys.executable, "-c", script], stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    )
+    drawn = os.read(ours, 65536).decode()
+    assert "━" in drawn
+    assert "tokens/s" in drawn
+    assert "left" in drawn
+
+
+def test_a_graders_error_makes_the_run_incomplete(run, monkeypatch):
+    monkeypatch.setattr(_Worker, "grade", lambda _, jobs: [Verdict("error", None, "x")] * len(jobs))
+    summary = run().summary
+    assert (summary["complete"], summary["outcomes"]["error"], summary["problems"]) == (
+        False,
+        24,
+        24,
+    )
+
+
+def test_evaluate_leaves_the_callers_random_state_alone(keys):
+    def state():
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+
+    before = state()
+    evaluate(keys, temperature=1.0, limit=3, quiet=True)
+    assert state() == before
+
+
+def test_evaluate_works_inside_a_hydra_app_with_no_main_guard(keys):
+    Path("app.py").write_text(
+        "import hydra\n"
+        "from evalharness import evaluate\n"
+        "print('script ran')\n"
+        "@hydra.main(version_base='1.3')\n"
+        "def app(_):\n"
+        f"    print(evaluate({keys}, limit=2, quiet=True).summary['problems'])\n"
+        "    print(hydra.compose(overrides=['+a=1']))\n"
+        "app()\n"
+    )
+    done = python("app.py")
+    assert done.stdout.splitlines() == ["script ran", "2", "{'a': 1}"], done.stderr

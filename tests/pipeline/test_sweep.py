@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from evalharness import sweep
+from evalharness.__main__ import run_many
+from evalharness.config.evaluate import COMMAND
+from evalharness.results.run_folder import find_runs, read_run
+
+
+@pytest.fixture
+def run_sweep(keys):
+    def run_sweep(*overrides):
+        typed = {override.partition("=")[0] for override in overrides}
+        others = [key for key in keys if key.partition("=")[0] not in typed]
+        return run_many(COMMAND.cells([*others, *overrides, "limit=6", "out=sweep"]))
+
+    return run_sweep
+
+
+def cells():
+    return [read_run(folder) for folder in find_runs(Path("sweep"))]
+
+
+def test_each_model_loads_once_though_typed_last(run_sweep, run, save_checkpoint, loads):
+    folders = [save_checkpoint(Path(f"arm/step-{n}").absolute(), n) for n in (9, 10)]
+    assert run_sweep("prompt=plain,qa", "seed=0,1", "temperature=1", "model.path=arm/step-*") == 0
+    assert loads == folders
+
+    table = pq.read_table("sweep/sweep.parquet")
+    assert table.num_rows == 8 * 6
+    last = table.to_pylist()[-6:]
+    assert [last[0][key] for key in ("model", "prompt_name", "seed")] == ["arm/step-10", "qa", 1]
+    keys = ["model.path=arm/step-10", "prompt=qa", "seed=1", "temperature=1", "limit=6"]
+    alone = run(*keys, "reuse=false").samples
+    assert cells()[-1].samples == alone
+    assert [row["response"] for row in last] == [row["response"] for row in alone]
+    assert Path("sweep/report.html").is_file()
+
+
+def test_a_failed_cell_is_a_row_and_loses_no_other(run_sweep, tiny_llama, capsys):
+    assert run_sweep(f"model.path=/no/such/folder,{tiny_llama}") == 1
+    assert [len(cell.samples) for cell in cells()] == [6]
+    failed, _ = json.loads(Path("sweep/sweep.json").read_bytes())["cells"]
+    assert "neither a folder nor a Hub id" in failed["error"]
+    assert "model.path=/no/such/folder failed" in capsys.readouterr().out
+
+
+def test_a_sweep_in_which_every_cell_fails_says_why(run_sweep, capsys):
+    assert run_sweep("dataset.path=a.csv,b.csv") == 1
+    assert "No file b.csv" in capsys.readouterr().out
+
+
+def test_weights_that_fail_to_load_fail_each_of_their_cells(run_sweep, save_checkpoint):
+    weights = save_checkpoint(Path("cut")) / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-9])
+    assert run_sweep("model.path=cut", "prompt=plain,qa") == 1
+    first, second = json.loads(Path("sweep/sweep.json").read_bytes())["cells"]
+    assert "model.safetensors" in first["error"] == second["error"]
+
+
+def test_a_batch_size_sweep_generates_afresh_and_counts_flips(run_sweep, run, monkeypatch, capsys):
+    run("limit=6")
+    run_in = sweep.run_in
+
+    def flip_one_at_batch_size_5(folder, config, *arguments, **keys):
+        result = run_in(folder, config, *arguments, **keys)
+        result.samples[0]["correct"] ^= config.batch_size == 5
+        return result
+
+    monkeypatch.setattr(sweep, "run_in", flip_one_at_batch_size_5)
+    assert run_sweep("batch_size=1,2,5") == 0
+    assert [cell.summary["generated_samples"] for cell in cells()] == [6, 6, 6]
+    noise = json.loads(Path("sweep/sweep.json").read_bytes())["noise"]
+    assert [(pair["flipped_verdicts"], pair["changed_responses"]) for pair in noise] == [
+        (0, 0),
+        (1, 0),
+    ]
+    assert "1 of 6 verdicts flipped" in capsys.readouterr().out
+
+
+def test_an_interrupted_sweep_resumes_into_its_folder(run_sweep, monkeypatch):
+    run_in = sweep.run_in
+
+    def interrupt_the_second(folder, config, *arguments, **keys):
+        if config.prompt.label == "qa":
+            raise KeyboardInterrupt
+        return run_in(folder, config, *arguments, **keys)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sweep, "run_in", interrupt_the_second)
+        run_sweep("prompt=plain,qa")
+    assert run_sweep("prompt=plain,qa") == 0
+    assert [cell.summary["reused_samples"] for cell in cells()] == [6, 0]
