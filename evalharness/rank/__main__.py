@@ -1,3 +1,3 @@
-from evalharness.rank.command import COMMAND, run
+from evalharness.rank.command import main
 
-COMMAND.main(run)
+main()

@@ -1,5 +1,9 @@
 """`python -m evalharness.rank`."""
 
+import gc
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
 from evalharness.config.command import Command
 from evalharness.rank.settings import RankConfig
 
@@ -26,11 +30,13 @@ The tables, an audit of every run and a snapshot go into a new folder under runs
 COMMAND = Command("rank", RankConfig, HELP, implies={"registry.path": "snapshot"})
 
 
-def run(config: RankConfig) -> int:
-    """The exit status is 1 if no candidate was complete, though the files are still written."""
+def run(config: RankConfig) -> None:
     from evalharness.rank.output.terminal import show  # --help and bad keys need none of this
     from evalharness.rank.stage import make_ranking
 
-    ranking, folder = make_ranking(config)
-    show(ranking, folder)
-    return 0 if ranking.ranked else 1
+    show(*make_ranking(config))
+
+
+def main(start: Callable[[RankConfig], None] = run, argv: Sequence[str] | None = None) -> NoReturn:
+    gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
+    COMMAND.main(start, argv=argv)

@@ -5,7 +5,7 @@ import os
 import re
 
 from evalharness.config.overrides import unquote
-from evalharness.rank.command import COMMAND, run
+from evalharness.rank.command import main, run
 from evalharness.rank.settings import RankConfig
 
 # A quote opens only at the start of a word, so the one in o'brien is a letter like any other.
@@ -21,12 +21,11 @@ def split_arguments(text: str) -> list[str]:
     return [unquote(word) for word in _ARGUMENT.findall(text)]
 
 
-def _run_with_variables(config: RankConfig) -> int:
+def _run_with_variables(config: RankConfig) -> None:
     stubs = [*split_stubs(os.environ.get("RANK_STUBS", "")), *config.stubs]
     folder = os.environ.get("RANK_EXPERIMENT") or config.experiment_dir
-    return run(dataclasses.replace(config, stubs=stubs, experiment_dir=folder))
+    run(dataclasses.replace(config, stubs=stubs, experiment_dir=folder))
 
 
 if __name__ == "__main__":
-    arguments = split_arguments(os.environ.get("RANK_ARGS", ""))
-    COMMAND.main(_run_with_variables, argv=arguments)
+    main(_run_with_variables, split_arguments(os.environ.get("RANK_ARGS", "")))

@@ -115,6 +115,14 @@ class Ranking:
         return [row.candidate for row in self.ranked] + self.incomplete
 
     @property
+    def protocols(self) -> list[str]:
+        """A line for each protocol, with the columns that hold it."""
+        names: dict[str, list[str]] = {}
+        for column in self.columns:
+            names.setdefault(column.protocol, []).append(column.name)
+        return [f"{', '.join(own)} — {protocol}" for protocol, own in names.items()]
+
+    @property
     def summary(self) -> str:
         noun = self.by + ("" if len(self.ranked) == 1 else "s")
         return f"{len(self.ranked)} {noun} ranked, {len(self.incomplete)} flagged incomplete."

@@ -13,7 +13,7 @@ from evalharness.rank.local.scoring import run_scores
 from evalharness.rank.names import distinct
 from evalharness.rank.ordering import rank_scores
 from evalharness.rank.output.folder import check_destination, write_ranking
-from evalharness.rank.output.terminal import show_mentions
+from evalharness.rank.output.terminal import show_grids, show_mentions
 from evalharness.rank.records import Ranking, Scores
 from evalharness.rank.registry.saved import SavedRegistry
 from evalharness.rank.registry.source import registry_scores
@@ -54,7 +54,9 @@ def _from_registry(
     request = dataclasses.replace(request, suite=request.suite or list(ID_SUITE))
     folder = Path(config.experiment_dir).expanduser() if config.experiment_dir else None
     if folder:
-        request = dataclasses.replace(request, grid=read_grids(folder, request.suite))
+        grids = read_grids(folder, request.suite)
+        show_grids(grids)
+        request = dataclasses.replace(request, grid=[one for own in grids.values() for one in own])
     with contextlib.closing(SavedRegistry(saved) if saved else _server(config)) as registry:
         if not request.stubs and not folder:
             raise UserError(

@@ -9,8 +9,8 @@ from tests.rank.builder import Registry
 
 
 class Result:
-    def __init__(self, folder, status):
-        self.folder, self.status = folder, status
+    def __init__(self, folder):
+        self.folder = folder
         self.json = json.loads((folder / "id_eval_ranking.json").read_text())
         self.markdown = (folder / "id_eval_ranking.md").read_text()
         self.order = [row["model"] for row in self.json["ranked"]]
@@ -57,7 +57,8 @@ def command(tmp_path):
 
     def run_command(*overrides):
         out = tmp_path / f"ranking{next(numbers)}"
-        return Result(out, run(COMMAND.compose([f"out={out}", *overrides])))
+        run(COMMAND.compose([f"out={out}", *overrides]))
+        return Result(out)
 
     return run_command
 

@@ -35,6 +35,9 @@ def experiment(tmp_path):
         ("| Base model | Model |\n|-|-|\n| laion/start | tuned-1 |", ["tuned-1"]),
         ("| Model |\n|-|\n| run-1 |\n\nPushed laion/run-1 and LAION/RUN-1", ["laion/run-1"]),
         ("| Model |\n|-|\n| arm |\n\nPushed laion/arm-45-8B", ["arm"]),
+        ("| Name | Value |\n|-|-|\n| warmup_steps | 9 |\n| Base model | laion/start |", []),
+        ("| Run | HF | Checkpoint |\n|-|-|-|\n| run-1 | not yet | 45 |\n| 2 | | |", ["run-1"]),
+        ("<details>\nlaion/run-1\n</details>\n\n<!-- laion/run-2 -->", ["laion/run-1"]),
         ("laion/arm and laion/arm-2", ["laion/arm", "laion/arm-2"]),
     ],
 )

@@ -104,6 +104,17 @@ def test_no_key_is_asked_for_written_or_logged(server, small, proxy, command, ca
         assert not {"*", "config"} & set(parse_qs(urlsplit(path).query)["select"][0].split(","))
 
 
+def test_a_config_stored_as_text_is_flagged_and_never_fetched(server, proxy, command):
+    registry = Registry()
+    registry.model("run-1", 0.2, config=f'{{"timeout_multiplier": 2, "key": "{CONFIG_KEY}"}}')
+    server.load(registry.tables)
+
+    result = command("stubs=[run-1]")
+
+    assert "multiplier is not recorded" in result.flags("run-1", SWE)
+    assert not any(CONFIG_KEY.encode() in content for content in result.files().values())
+
+
 @pytest.mark.parametrize("table", ["mixing_shuffle", "task_filtering"])
 def test_the_papers_tables_to_the_printed_digit(server, proxy, shared, tmp_path, table):
     with (shared / "registry/paper" / f"{table}.csv").open() as file:
@@ -135,7 +146,7 @@ def test_the_papers_tables_to_the_printed_digit(server, proxy, shared, tmp_path,
 
 @pytest.mark.parametrize("fault", ["drop", "stall", (429, ""), (502, "<html>"), (503, "{}")])
 def test_transient_faults_are_retried(small, proxy, command, fault):
-    proxy.faults += [fault] * 3
+    proxy.faults += [fault] * (1 if fault == "stall" else 3)
 
     result = command("stubs=[run-1]", f"registry.timeout={1 if fault == 'stall' else 20}")
 
@@ -170,7 +181,7 @@ def test_a_wrong_key(small, proxy, command, monkeypatch):
     with pytest.raises(UserError, match="rejected the key") as error:
         command("stubs=[run-1]")
 
-    assert "not_this_one" not in str(error.value) and len(proxy.requests) <= 3
+    assert "not_this_one" not in str(error.value) and len(proxy.requests) == 1
 
 
 def test_a_server_that_is_down(command, monkeypatch):

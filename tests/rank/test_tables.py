@@ -68,8 +68,8 @@ def test_one_candidate_or_none(registry, rank):
 
     one, none = rank("aa"), rank("zz")
 
-    assert (one.status, one.rows["aa"]["normalized"], one.rows["aa"]["chance_first"]) == (0, 0, 1)
-    assert (none.status, none.order, list(none.incomplete)) == (1, [], ["zz"])
+    assert (one.rows["aa"]["normalized"], one.rows["aa"]["chance_first"]) == (0, 1)
+    assert (none.order, list(none.incomplete)) == ([], ["zz"])
     assert "nothing to rank" in none.markdown
 
 

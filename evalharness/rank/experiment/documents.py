@@ -66,7 +66,9 @@ def _parse(name: str, source: str) -> Document:
             document.tables.append([])
         elif token.type == "tr_open":
             document.tables[-1].append([])
-        elif token.type in ("fence", "code_block"):
+        elif token.type in ("fence", "code_block", "html_block"):
+            if token.content.lstrip().startswith("<!--"):
+                continue
             document.lines += [Line(Text(line)) for line in token.content.splitlines()]
         elif token.type == "inline":
             texts, parent = list(_texts(token)), tokens[index - 1].type

@@ -1,5 +1,6 @@
 """The scores that an experiment's own grids give."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from evalharness.errors import UserError
 from evalharness.rank.benchmarks import benchmark_of_heading
 from evalharness.rank.experiment.documents import read_documents
-from evalharness.rank.experiment.trackers import model_column, names_in_cell
+from evalharness.rank.experiment.trackers import model_columns, names_in_cell
 from evalharness.rank.names import bare, contains, plainly_differ, stems
 
 GRIDS = ("id_eval_grid.md", "COMPARISON_*.md", "ABLATION_DEFINITIONS.md")
@@ -39,20 +40,23 @@ class GridValue:
         return abs(float(self.percent) - float(other.percent)) <= max(self.margin, other.margin)
 
 
-def read_grids(folder: Path, suite: list[str]) -> list[GridValue]:
-    values = []
+def read_grids(folder: Path, suite: list[str]) -> dict[str, list[GridValue]]:
+    """The values in each grid file, which may be none."""
+    values: dict[str, list[GridValue]] = {}
     for document in read_documents(folder, GRIDS):
+        values[document.name] = []
         for heading, *rows in document.tables:
             benchmarks = [benchmark_of_heading(cell.plain, suite) for cell in heading]
             for row in rows:
-                models = names_in_cell(row[model_column(heading) or 0])[:1]
-                values += [
+                columns = model_columns(heading) or [0]
+                models = [name for index in columns for name in names_in_cell(row[index])][:1]
+                values[document.name] += [
                     GridValue(model, benchmark, found[1].replace(",", "."), document.name)
                     for model in models
                     for benchmark, cell in zip(benchmarks, row, strict=True)
                     if benchmark and (found := _PERCENTAGE.match(cell.plain))
                 ]
-    for value in values:
+    for value in itertools.chain(*values.values()):
         if float(value.percent) > 100:
             raise UserError(f"{value.model} has {value}. A grid holds percentages, up to 100.")
     return values

@@ -35,7 +35,7 @@ _MODEL_HEADINGS = [
     re.compile(
         rf"((hf|hub|hugging ?face|output|trained) )?({words})s?( (name|id|stub|repo|link)s?)*"
     )
-    for words in ("model|stub", "repo|hf|hub|checkpoint|ckpt", "run", "arm|variant|name")
+    for words in ("model|stub", "repo|hf|hub", "run", "arm|variant", "checkpoint|ckpt", "name")
 ]
 
 
@@ -50,7 +50,7 @@ def read_mentions(folder: Path) -> list[Mention]:
     mentions = []
     for document in read_documents(folder, TRACKERS):
         for table in document.tables:
-            mentions += [Mention(name, document.name) for name in _in_table(table)]
+            mentions += [Mention(name, document.name, sure) for name, sure in _in_table(table)]
         for line in document.lines:
             mentions += [Mention(name, document.name, sure) for name, sure in _in_line(line)]
     return mentions
@@ -77,13 +77,15 @@ def choose_stubs(mentions: Iterable[Mention], known: Iterable[str]) -> list[Ment
     return list(chosen.values())
 
 
-def model_column(heading: list[Text]) -> int | None:
-    titles = [re.sub(r"\(.*\)", "", cell.plain).casefold() for cell in heading]
-    for pattern in _MODEL_HEADINGS:
-        for index, title in enumerate(titles):
-            if any(pattern.fullmatch(part.replace("_", " ").strip()) for part in title.split("/")):
-                return index
-    return None
+def model_columns(heading: list[Text]) -> list[int]:
+    """The columns that may name the model, the likeliest first."""
+    titles = [re.sub(r"\(.*\)", "", cell.plain).casefold().replace("_", " ") for cell in heading]
+    return [
+        index
+        for pattern in _MODEL_HEADINGS
+        for index, title in enumerate(titles)
+        if any(pattern.fullmatch(part.strip()) for part in title.split("/"))
+    ]
 
 
 def names_in_cell(cell: Text) -> list[str]:
@@ -95,25 +97,46 @@ def names_in_cell(cell: Text) -> list[str]:
     return [] if _PLACEHOLDER.fullmatch(text) else [text]
 
 
-def _in_table(table: list[list[Text]]) -> Iterator[str]:
+def _in_table(table: list[list[Text]]) -> Iterator[tuple[str, bool]]:
     heading, *rows = table
-    column = model_column(heading)
-    wanted = [i for i, cell in enumerate(heading) if not _NOT_A_CANDIDATE.search(cell.plain)]
+    columns = model_columns(heading)
+    others = [
+        index
+        for index, cell in enumerate(heading)
+        if not _NOT_A_CANDIDATE.search(cell.plain)
+        and not (columns and re.match(r"note|comment", cell.plain.casefold()))
+    ]
     for row in rows:
-        if column is None and _NOT_A_CANDIDATE.search(row[0].plain):
+        if (not columns or heading[0].plain.casefold() == "name") and _is_label_of_other(
+            row[0].plain
+        ):
             continue  # a row of a table of settings, such as | Base model | ... |
-        own = [] if column is None else names_in_cell(row[column])
-        in_full = [] if column is None else _full_names(row[column])
-        others = [i for i in wanted if not re.match(r"note|comment", heading[i].plain.casefold())]
-        yield from in_full or [name for i in others for name in _full_names(row[i])] or own
+        in_full = (_full_names(row[index]) for index in [*columns, *others])
+        if names := next(filter(None, in_full), None):
+            yield from ((name, True) for name in names)
+            continue
+        short = [(name, heading[i].plain) for i in columns for name in names_in_cell(row[i])]
+        sure = [(name, True) for name, title in short if _is_plainly_a_model(name, title)]
+        yield from sure[:1] or [(name, False) for name, _ in short]
+
+
+def _is_plainly_a_model(name: str, title: str) -> bool:
+    """Under "Run" a cell may be a row number, and under "Name" a hyperparameter."""
+    if re.search(r"model|stub|\w[ _]name", title.casefold()):
+        return True
+    return _is_run_name(name) and title.casefold() != "name"
+
+
+def _is_label_of_other(label: str) -> bool:
+    is_label = len(label.split()) <= 3 and not _RUN_NAME.fullmatch(label)
+    return is_label and bool(_NOT_A_CANDIDATE.search(label))
 
 
 def _in_line(line: Line) -> Iterator[tuple[str, bool]]:
     label, colon, _ = line.text.plain.partition(": ")
-    is_label = colon and len(label.split()) <= 3 and not _RUN_NAME.fullmatch(label)
-    if is_label and _NOT_A_CANDIDATE.search(label):
-        return
-    if line.starts_item and len(line.under.split()) <= 3 and _NOT_A_CANDIDATE.search(line.under):
+    if (colon and _is_label_of_other(label)) or (
+        line.starts_item and _is_label_of_other(line.under)
+    ):
         return
     if names := _full_names(line.text):
         yield from ((name, True) for name in names)

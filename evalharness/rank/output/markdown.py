@@ -142,7 +142,7 @@ def _certainty(ranking: Ranking) -> Iterator[str]:
 
 def _sources(ranking: Ranking) -> Iterator[str]:
     yield "## What was compared"
-    yield "\n".join(f"- **{escape(c.title)}**, {escape(c.protocol)}" for c in ranking.columns)
+    yield "\n".join(f"- {escape(line)}" for line in ranking.protocols)
     rows = [
         [escape(candidate.name), escape(", ".join(candidate.matched)) or figures.GAP]
         for candidate in ranking.candidates

@@ -1,12 +1,14 @@
 """The ranking on the terminal. Every string is `Text`, so a name is never read as markup."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from evalharness.rank.benchmarks import describe
+from evalharness.rank.experiment.grids import GridValue
 from evalharness.rank.experiment.trackers import Mention
 from evalharness.rank.names import listed
 from evalharness.rank.output import figures
@@ -23,12 +25,20 @@ def show_mentions(mentions: Sequence[Mention]) -> None:
     )
 
 
+def show_grids(grids: Mapping[str, Sequence[GridValue]]) -> None:
+    for file, values in grids.items():
+        titles = listed(describe(value.benchmark).title for value in values)
+        found = f"{len(values)} reference scores, on {titles}"
+        nothing = "no reference scores. A grid is a pipe table with a column for each benchmark."
+        _lines([f"Found in {file}: {found if values else nothing}"])
+
+
 def show(ranking: Ranking, folder: Path) -> None:
     _lines(_matches(ranking))
     if ranking.ranked:
         console().print(_table(ranking))
         _lines([ranking.uncertainty["basis"]] if len(ranking.ranked) > 1 else [])
-    _lines(f"{column.title}, {column.protocol}" for column in ranking.columns)
+    _lines(ranking.protocols)
     _lines([*ranking.notes, *_flags(ranking), "", ranking.summary, f"Saved {folder / STEM}.md"])
 
 

@@ -42,7 +42,10 @@ def read_credentials() -> Credentials:
     if found is None:
         raise UserError(_NOT_SET)
     # Neither value is ever quoted in a message: people do swap the two.
-    if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?", found.url):
+    address = re.fullmatch(
+        r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:(?P<port>\d+))?(/[\w./-]*)?", found.url
+    )
+    if not address or int(address["port"] or 0) > 65535:
         raise UserError(f"{URL} is not an address. It looks like https://PROJECT.supabase.co.")
     if not re.fullmatch(r"[\w.=+/-]+", found.key, re.ASCII):
         raise UserError(

@@ -63,8 +63,8 @@ class Server:
         self._connection.close()
 
     def names(self) -> Names:
-        read = functools.partial(self._read, columns=NAME_COLUMNS)
-        tables = dict(zip(NAME_TABLES, self._threads.map(read, NAME_TABLES), strict=True))
+        # One at a time: a newly started @supabase/lite fails if its first requests overlap.
+        tables = {table: self._read(table, NAME_COLUMNS) for table in NAME_TABLES}
         if empty := [table for table, rows in tables.items() if not rows]:
             raise self._hidden(", ".join(empty))
         return Names(*([name_record(row) for row in rows] for rows in tables.values()))
