@@ -11,6 +11,7 @@ values as typed. A key that is in the primary config's defaults list chooses fro
 
 import argparse
 import dataclasses
+import io
 import itertools
 import signal
 import sys
@@ -66,6 +67,8 @@ class Command(Generic[T]):
     ) -> NoReturn:
         """Run from the command line and exit. Only a command that gives `sweep` takes -m."""
         signal.signal(signal.SIGTERM, _terminate)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale has a ± sign.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             sys.exit(self._dispatch(run, sweep, argv) or 0)
         except (UserError, OSError) as error:

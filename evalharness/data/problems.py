@@ -20,7 +20,8 @@ _FAULTS_SHOWN = 5
 _LAST_LINE = re.compile(r"(?:^|\s)####[ \t]*([^\n#]+)\Z")
 # What JSON makes of \boxed, \frac, \text, \times or \right typed with one backslash.
 _LOST_BACKSLASH = re.compile(r"[\x08\x0c][a-z]|\t(ext|imes|heta|frac|an\b)|\right")
-_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_MANGLED_FRACTION = re.compile(r"\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +50,17 @@ def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str
     problems: list[Problem] = []
     places: dict[str, str] = {}
     faults = []
+    comma_decimals = all(
+        row.semicolons and not re.search(r"\d\.\d", row.values[columns["answer"]])
+        for row in rows
+        if isinstance(row, Row)
+    )
     for number, row in enumerate(rows):
         if isinstance(row, BadRow):
             faults.append(f"{row.place}: {row.fault}")
             continue
         problem = _problem(row, columns, number)
-        if fault := _fault(problem, places):
+        if fault := _cell_fault(row, columns, comma_decimals) or _fault(problem, places):
             faults.append(f"{row.place}: {fault}")
         places.setdefault(problem.id, row.place)
         problems.append(problem)
@@ -73,7 +79,7 @@ def _with_one_spelling(rows: Iterable[Row | BadRow]) -> list[Row | BadRow]:
     for row in rows:
         if isinstance(row, Row):
             values = {first.setdefault(key.lower(), key): row.values[key] for key in row.values}
-            row = Row(row.place, values) if len(values) == len(row.values) else row
+            row = Row(row.place, values, row.semicolons) if len(values) == len(row.values) else row
         respelt.append(row)
     return respelt
 
@@ -97,7 +103,7 @@ def _choose_columns(names: list[str], config: DatasetConfig, source: str) -> dic
 
 
 def _problem(row: Row, columns: dict[str, str], number: int) -> Problem:
-    cells = {role: _trimmed(as_text(row.values.get(name))) for role, name in columns.items()}
+    cells = {role: _trimmed(as_text(_cell(row, name))) for role, name in columns.items()}
     used = [name for role, name in columns.items() if role != "solution"]
     return Problem(
         id=cells.get("id", str(number)),
@@ -113,6 +119,11 @@ def _problem(row: Row, columns: dict[str, str], number: int) -> Problem:
     )
 
 
+def _cell(row: Row, name: str) -> Any:
+    value = row.values.get(name)
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
 def _trimmed(text: str) -> str:
     """Without outer blanks, but for a control character that shows a lost backslash."""
     return text.rstrip() if _LOST_BACKSLASH.match(text) else text.strip()
@@ -123,6 +134,20 @@ def _gold(answer: str) -> str:
         return answer
     gold = last_line[1].strip()
     return gold.replace(",", "") if _THOUSANDS.fullmatch(gold) else gold
+
+
+def _cell_fault(row: Row, columns: dict[str, str], comma_decimals: bool) -> str | None:
+    """What would be read without complaint, and then score as something that it is not."""
+    for role in ("problem", "answer"):
+        if isinstance(_cell(row, columns[role]), list | dict):
+            return f"the {role} is a list or an object; write it as text"
+    answer = as_text(_cell(row, columns["answer"])).strip()
+    if comma_decimals and re.fullmatch(r"-?\d+,\d+", answer) and not _THOUSANDS.fullmatch(answer):
+        number, pair = answer.replace(",", "."), answer.replace(",", ", ")
+        return f"the answer {answer} may be a decimal or a list; write {number} or {pair}"
+    if _MANGLED_FRACTION.fullmatch(answer):
+        return f"the answer {answer} looks like a fraction that a spreadsheet made into a date"
+    return None
 
 
 def _fault(problem: Problem, places: dict[str, str]) -> str | None:

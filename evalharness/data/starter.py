@@ -50,8 +50,8 @@ def starter_rows(train: bool = False) -> list[Row]:
     rows: dict[str, Row] = {}
     while (number := len(rows)) < _PROBLEMS + _EXAMPLES:
         subject, level = list(_SUBJECTS)[number % len(_SUBJECTS)], number % 3 + 1
-        a, b = (rng.randint(2, (12, 60, 400)[level - 1]) for _ in range(2))
-        problem, working, answer = _SUBJECTS[subject](a, b, rng.randint(2, 9), rng.choice(_THINGS))
+        a, b = (rng.randint(2, (9, 20, 100)[level - 1]) for _ in range(2))
+        problem, working, answer = _SUBJECTS[subject](a, b, rng.randint(2, 5), rng.choice(_THINGS))
         values = {
             "id": f"starter-{number}",
             "problem": problem,

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from evalharness.report.numbers import with_error
+from evalharness.report.numbers import interval, percent, with_error
 from evalharness.results.run_folder import Run
 from evalharness.stats.scores import Estimate
 
@@ -120,14 +120,15 @@ def _effort(summary: Mapping[str, Any]) -> str:
 
 def _breakdown(column: str, groups: list[dict[str, Any]]) -> Table:
     table = Table(printable(column), box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("problems", "accuracy", "truncated", "no answer"):
+    for heading in ("problems", "accuracy", "95% interval", "truncated", "no answer"):
         table.add_column(heading, justify="right")
     for group in groups:
-        score = group["accuracy"]
+        score = Estimate(**group["accuracy"])
         table.add_row(
             printable(group["value"]),
-            f"{score['problems']:,}",
-            with_error(Estimate(**score)),
+            f"{score.problems:,}",
+            percent(score.mean),
+            interval(score),
             f"{group['truncated']:.1%}",
             f"{group['no_answer']:.1%}",
         )

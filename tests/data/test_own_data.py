@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pyarrow as pa
@@ -47,6 +48,7 @@ SAVED = {
     + '{"problem": "", "answer": null}',
     "numbers.jsonl": JSONL.replace('"1e3"', "1e3"),
     "mixed case.jsonl": JSONL.replace('"answer"', '"Answer"', 2),
+    "answers in lists.jsonl": JSONL.replace('"007"', '["007"]'),
     "lines.json": JSONL,
     "array.json": json.dumps(RECORDS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}, indent=2),
@@ -85,6 +87,10 @@ def test_columns_can_be_named(load):
         ("a.csv", "problem,answer,Answer\np,1,2\n", "two columns have one name"),
         ("a.csv", "problem,answer\n", "no problems"),
         ("a.csv", "", "no problems"),
+        ("a.csv", "problem;answer\np;1\nq;0,25\n", "line 3: .*write 0.25 or 0, 25"),
+        ("a.csv", "problem,answer\np,02-Jan\n", "line 2: .*made into a date"),
+        ("a.jsonl", '{"problem": "p", "answer": [1, 2]}', "line 1: the answer is a list"),
+        ("a.jsonl", '{"prompt": [{"content": "p"}], "answer": 1}', "the problem is a list"),
         ("a.csv", "problem,answer\né,1\n".encode("cp1252"), "not UTF-8"),
         ("a.tsv", TSV.encode("utf-16"), "not UTF-8"),
         ("a.jsonl", JSONL + '\n{"problem": "p", "ans', "line 6: not valid JSON"),
@@ -123,6 +129,13 @@ def test_the_benchmarks_load_from_data_dir(shared, name, count, first_gold):
     assert dataset.problems[0].gold == first_gold
 
 
+def test_math500_saved_with_semicolons_is_the_same_dataset(shared, tmp_path):
+    clean = load_dataset(DatasetConfig(name="math500"), str(shared / "datasets"))
+    with (tmp_path / "math500.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=";").writerows([("Problem", "Answer"), *pairs(clean)])
+    assert load_dataset(DatasetConfig(name="math500"), str(tmp_path)).hash == clean.hash
+
+
 def test_gsm8k_golds_are_numbers_and_its_examples_keep_their_working(shared):
     dataset = load_dataset(DatasetConfig(name="gsm8k"), str(shared / "datasets"), shots=5)
     assert all(problem.gold.lstrip("-").isdigit() for problem in dataset.problems)
@@ -138,7 +151,7 @@ def test_a_problem_is_never_its_own_example(tmp_path):
 
 def test_the_starter_problems_are_fixed_distinct_and_solved():
     dataset = load_dataset(DatasetConfig(name="starter"), None, shots=20)
-    assert dataset.hash == "7670317347d32d0f"
+    assert dataset.hash == "0dc76b98696de879"
     assert len({problem.hash for problem in dataset.problems + dataset.examples}) == 220
     for problem in dataset.problems:
         working = problem.solution.removeprefix("x = ").partition(" = ")[0]

@@ -1,0 +1,120 @@
+"""Time the sample store and warm sweeps, on SmolLM2-135M and MATH-500."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from rich.console import Console
+from rich.table import Table
+
+from evalharness import evaluate, pipeline, plan
+from evalharness.config.evaluate import COMMAND
+from evalharness.results.store import Response, Shelf, sample_key
+from evalharness.workbench import Workbench
+
+Result = tuple[str, str, str]  # what was timed, the figure, the target
+TEMPLATES = "boxed,plain,direct,answer_line,qa"
+LONG_RESPONSE = 1365  # tokens: a reasoning model's mean under a cap of 2,048
+
+
+def command(*overrides: str) -> float:
+    started = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "evalharness", *overrides], capture_output=True, check=True
+    )
+    return time.perf_counter() - started
+
+
+def stored(keys: list[str], _scratch: Path) -> Iterator[Result]:
+    command(*keys)
+    seconds = statistics.median(command(*keys) for _ in range(5))
+    yield "500 stored samples, cap 256, whole process", f"{seconds:.2f} s", "under 2 s"
+
+
+def stored_long(keys: list[str], scratch: Path) -> Iterator[Result]:
+    """A CPU would take an hour to generate these, so reference solutions are stored instead."""
+    keys = [*keys, "max_new_tokens=2048", f"runs={scratch}"]
+    with Workbench() as workbench:
+        planned = plan.make_plan(COMMAND.compose(keys), workbench)
+    with Shelf(str(scratch), planned.conditions) as shelf:
+        shelf.open_for_writing()
+        for task in planned.tasks:
+            (ids,) = planned.checkpoint.tokenizer.encode([task.problem.solution + "\n\n"])
+            ids = [*(ids * LONG_RESPONSE)[1 - LONG_RESPONSE :], min(task.request.end_ids)]
+            shelf.save(sample_key(task.request), Response(ids, "eos"))
+    seconds = statistics.median(command(*keys) for _ in range(5))
+    yield f"500 stored samples of {LONG_RESPONSE:,} tokens", f"{seconds:.2f} s", "under 2 s"
+
+
+def cost(keys: list[str], scratch: Path) -> Iterator[Result]:
+    """Timed inside one run, because two runs differ by more than the store costs."""
+    spent = []
+
+    def timed(owner: Any, name: str) -> Any:
+        function = getattr(owner, name)
+
+        def wrapper(*arguments: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*arguments)
+            spent.append(time.perf_counter() - started)
+            return result
+
+        return patch.object(owner, name, wrapper)
+
+    started = time.perf_counter()
+    with (
+        timed(plan, "fingerprint"),
+        timed(pipeline, "split_requests"),
+        timed(Shelf, "open_for_writing"),
+        timed(Shelf, "save"),
+    ):
+        evaluate(keys, limit=128, runs=scratch, quiet=True)
+    seconds = time.perf_counter() - started
+    figure = f"{sum(spent):.2f} s of {seconds:.1f} s: {sum(spent) / seconds:.1%}"
+    yield "the store in a fresh run of 128, hashing included", figure, "under 2%"
+
+
+def sweep(keys: list[str], scratch: Path) -> Iterator[Result]:
+    folder = scratch / "sweep"
+    seconds = command(
+        "-m", *keys, f"prompt={TEMPLATES}", "limit=32", f"runs={scratch}", f"out={folder}"
+    )
+    summaries = [json.loads(path.read_bytes()) for path in folder.glob("*/summary.json")]
+    generating = sum(summary["generate_seconds"] for summary in summaries)
+    figure = f"{seconds:.1f} s against {generating:.1f} s: +{seconds / generating - 1:.1%}"
+    yield "five templates, 32 problems, against their generation", figure, "under +10%"
+
+
+PARTS: dict[str, Callable[[list[str], Path], Iterator[Result]]] = {
+    part.__name__: part for part in (cost, sweep, stored, stored_long)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--runs", help="a tree in which `stored` keeps its samples between calls")
+    arguments = parser.parse_args()
+    if not (shared := os.environ.get("EVALHARNESS_SHARED")):
+        sys.exit("Set EVALHARNESS_SHARED to the folder that holds datasets/math500.jsonl.")
+    keys = ["model=smollm2", "dataset=math500", f"data_dir={shared}/datasets", "device=cpu"]
+    keys += ["temperature=0", "max_new_tokens=256"]
+    table = Table("The store and sweeps", "Measured", "Target")
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            for result in PARTS[name]([*keys, f"runs={arguments.runs or scratch}"], Path(scratch)):
+                table.add_row(*result)
+    Console(width=120).print(table)
+
+
+if __name__ == "__main__":
+    main()
