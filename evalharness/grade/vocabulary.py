@@ -57,8 +57,10 @@ _VOWELS = frozenset("aeiou")
 
 def is_word(letters: str) -> bool:
     """Whether a run of letters is English, rather than a function or variables side by side."""
-    if letters in MATHS_NAMES or letters[:-1] in MATHS_NAMES and letters[-1] in "xyt":
+    if letters in MATHS_NAMES or (letters[:-1] in MATHS_NAMES and letters[-1] in "xyt"):
         return False
+    if len(letters) > 2 and letters[:-1].isupper() and letters[-1] == "s":  # DVDs
+        return True
     lower = letters.lower()
     if len(letters) < 3 or (letters.isupper() and len(letters) < 5):
         return letters in ("or", "OR", "AND")

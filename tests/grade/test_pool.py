@@ -115,7 +115,7 @@ def test_a_script_with_no_main_guard_runs_once_and_imports_little(tmp_path):
 import sys
 from evalharness.grade import grade
 from evalharness.grade.pool import GradingPool
-print(GradingPool().submit("The answer is 3.", "3").result().correct, grade("A: 1/2", "0.5").correct)
+print(GradingPool().submit("A: 3", "3").result().correct, grade("A: 1/2", "0.5").correct)
 print({"torch", "sympy", "mpmath", "lark", "hydra", "numpy"} & sys.modules.keys())
 """
     assert run_script(tmp_path, source).communicate(timeout=60)[0] == "True True\nset()\n"

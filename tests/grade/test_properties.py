@@ -81,11 +81,12 @@ def test_inequalities_and_intervals(low, width, left, right, left_written, right
     assert same == ((left, right) == (left_written, right_written))
 
 
-FRAGMENTS = (
+PIECES = (
     r"\boxed{ { } ( ) [ ] \{ \} $ \frac \sqrt \text{ ^ _ ! - + / * = < \le \pm , : | . 0 1 9 999 x "
     r"e i \pi \infty \sin \log \max \cup \in \binom \overline{3} \approx \begin{pmatrix} \\ & "
     r'\end{pmatrix} or and million cm " "answer": <think> </think> #### ** ² √ ٣ answer:'
-).split() + ["\n", " ", "The answer is ", "\nQuestion:", "So "]
+)
+FRAGMENTS = [*PIECES.split(), "\n", " ", "The answer is ", "\nQuestion:", "So "]
 soup = st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join)
 
 

@@ -36,7 +36,8 @@ def read_table(path: Path, config: GradeConfig) -> tuple[list[Sample], list[str]
     rows = list(read_rows(path, wanted["response"] + wanted["gold"]))
     columns = _find_columns(rows, wanted, config, path)
 
-    samples, faults, problems = [], [], _Problems()
+    samples: list[Sample] = []
+    faults, problems = [], _Problems()
     for number, row in enumerate(rows):
         fault = row.fault if isinstance(row, BadRow) else _fault(row, columns)
         if isinstance(row, Row) and not fault:
@@ -49,7 +50,7 @@ def read_table(path: Path, config: GradeConfig) -> tuple[list[Sample], list[str]
 
 
 class _Problems:
-    """Numbers each problem's samples. An id that comes back with another gold is another problem."""
+    """Numbers each problem's samples. An id reused with another gold is another problem."""
 
     def __init__(self) -> None:
         self._ids: dict[tuple[str, str, str], str] = {}

@@ -1,4 +1,4 @@
-"""Answers that are read as they stand: rationals, choice letters, clock times and numerals in a base.
+"""Answers read as they stand: rationals, choice letters, clock times and numerals in a base.
 
 Each `same_` comparison gives None unless the answers are of its kind.
 """
@@ -14,7 +14,8 @@ _RATIONAL = re.compile(
 )
 _LETTER = re.compile(r"\(? ?([A-J]) ?\)?|\(([a-j])\)")
 _CHOICE = re.compile(
-    r"(?:(?i:option|choice|answer:?) )?(?:\( ?([A-Ja-j]) ?\)|([A-J])(?: ?[.):]| -(?= [A-Za-z]{3})|$)|([a-e])\)?$)(.*)"
+    r"(?:(?i:option|choice|answer:?) )?(?:\( ?([A-Ja-j]) ?\)"
+    r"|([A-J])(?: ?[.):]| -(?= [A-Za-z]{3})|$)|([a-e])\)?$)(.*)"
 )
 _OTHER_CHOICE = re.compile(r"\([A-J]\)|\b[A-J]\)|(?:\b(?:or|and)|[,/&]) ?[B-J]\b|\b(?:or|and) A$")
 _CLOCK = re.compile(r"(\d\d?)(?: ?: ?([0-5]\d))?(?: ?([ap])\.? ?m| o'clock)?", re.IGNORECASE)

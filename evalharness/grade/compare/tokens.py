@@ -176,12 +176,19 @@ def _append(tokens: list[str], piece: str) -> None:
         tokens.append(letters)
     elif piece != letters or is_word(letters) or not letters.isascii():
         tokens.append(TEXT_MARK + (lower if len(letters) > 1 else letters))
-    elif letters in SHORT_UNITS and (previous[-1:].isdigit() or previous[:1] in ("}", '"', "/")):
-        tokens.append(TEXT_MARK + lower)
-    elif previous[:1] == TEXT_MARK and len(previous) > 2 and (len(letters) > 1 or letters in "ahs"):
+    elif _continues_unit(previous, letters):
         tokens.append(TEXT_MARK + lower)
     else:
         tokens += letters
+
+
+def _continues_unit(previous: str, letters: str) -> bool:
+    """Whether letters too few to be a word follow a number as its unit, or follow a word."""
+    if letters in SHORT_UNITS and (previous[-1:].isdigit() or previous[:1] in ("}", '"', "/")):
+        return True
+    return (
+        previous[:1] == TEXT_MARK and len(previous) > 2 and (len(letters) > 1 or letters in "ahs")
+    )
 
 
 def _denominator(word: str) -> int | None:
@@ -221,14 +228,13 @@ def _unit_end(tokens: list[str], position: int) -> int:
         ahead = "".join(tokens[position : position + 5])
         if ahead.startswith('"times"the'):
             break
-        if tokens[position][0] == TEXT_MARK and tokens[position][1:] not in _NOT_UNITS:
-            position += 1
-        elif re.match(r'[/*]"', ahead):
+        token = tokens[position]
+        is_unit = token[0] == TEXT_MARK and token[1:] not in _NOT_UNITS
+        squares_unit = token == '"squared' and tokens[position - 1][0] == TEXT_MARK
+        if is_unit or squares_unit or re.match(r'[/*]"', ahead):
             position += 1
         elif power := re.match(r"\^(?:[23](?!\d)|\{-?[123]\})", ahead):
             position += len(power[0])
-        elif tokens[position] == '"squared' and tokens[position - 1][0] == TEXT_MARK:
-            position += 1
         else:
             break
     return position

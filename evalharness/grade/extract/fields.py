@@ -1,6 +1,6 @@
 """Answers in a JSON field or an `<answer>` tag.
 
-Models seldom write valid JSON (raw newlines, bare LaTeX, a missing brace), so only the field is read.
+Models' JSON is often invalid (raw newlines, bare LaTeX, a lost brace), so only the field is read.
 """
 
 import json

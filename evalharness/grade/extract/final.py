@@ -13,7 +13,8 @@ _THINKING = (("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]",
 _SPECIAL_TOKEN = re.compile(r"<[|｜][\w▁]{1,30}[|｜]>|</s>|<end_of_turn>")
 _NEW_QUESTION = re.compile(
     r"\n[#*[ ]{0,6}(?:(?:(?:New|Next|Another) )?(?:[Qq]uestion|[Pp]roblem|Exercise|Q|User|Human)"
-    r" ?#?\d{0,4}\*{0,2}(?:[]:.]| ?\n)|Here(?: is|'s) (?:a new|another|the next) (?:question|problem)"
+    r" ?#?\d{0,4}\*{0,2}(?:[]:.]| ?\n)"
+    r"|Here(?: is|'s) (?:a new|another|the next) (?:question|problem)"
     r"|You are an? (?:helpful|AI)\b"
     # A question with no label is known by the label of its solution.
     r"|(?<=\n\n)(?:\d{1,2}\. )?(?:Find|What|How|Compute|Evaluate|Simplify|Solve|Determine|If|Let)\b"

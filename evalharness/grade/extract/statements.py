@@ -30,7 +30,8 @@ _LONGEST_STATEMENT = 1000
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\\begin\{(\w+)\}.+?\\end\{\1\}", re.DOTALL)
 _HEADING = re.compile(r"(?:^|\n)[^\w\n]*(?:final )?\Z", re.IGNORECASE)
 _DISOWNED = re.compile(
-    r"(?:\b(?:whether|suppose|assume|doubt|(?:check|see|verify|sure) if)|(?:n't|not) (?:think|believe))"
+    r"(?:\b(?:whether|suppose|assume|doubt|(?:check|see|verify|sure) if)"
+    r"|(?:n't|not) (?:think|believe))"
     r"\b[^.,;\n]*\Z|\b(?:wrong|incorrect|tempting|naive) \Z",
     re.IGNORECASE,
 )
@@ -43,6 +44,8 @@ _COMMENTARY = re.compile(
 )
 _OR_ELSE = re.compile(r"\W*(?:Or|It (?:could|might|may) also be)\b(?! rather)[^.\n]{0,30}\d+\W*$")
 _CONCLUSION = re.compile(r"[*\s]*(?:therefore|thus|hence|so|in total|altogether)\b[,:]?", re.I)
+_NUMERAL = re.compile(r"-?\d+(?:[,./]\d+)*")
+_RESULT = re.compile(rf"= ?\\?\$?({_NUMERAL.pattern})[^\d=]{{0,60}}\Z")
 _UNFINISHED = re.compile(
     r"n't|\?|\b(?:cannot|unable|if|may|might|could|but|let|next|try|check|far|we (?:need|must))\b",
     re.IGNORECASE,
@@ -75,11 +78,28 @@ def conclusion(text: str) -> str | None:
             return unwrapped(alone)
     line = re.sub(r"(:|\bis)\s*\n\s*", r"\1 ", ending).rpartition("\n")[2]
     sentence = split_sentences(line.rstrip(". "))[-1]
-    opener = _CONCLUSION.match(sentence)
-    if not opener or _UNFINISHED.search(sentence) or not line.endswith(tuple(".!])$*")):
+    if _UNFINISHED.search(sentence) or not line.endswith(tuple(".!])$*")):
         return None
-    value = stated_value(sentence[opener.end() :])
-    return value if VALUE.search(value) and not is_prose(value) else None
+    opener = _CONCLUSION.match(sentence)
+    value = stated_value(sentence[opener.end() :] if opener else sentence)
+    if opener and VALUE.search(value) and not is_prose(value):
+        return value
+    return _repeated_result(ending.rpartition(sentence)[0], sentence) if sentence else None
+
+
+def _repeated_result(working: str, sentence: str) -> str | None:
+    """The last sum's result, if the sentence after it says it again: "= 40. He drove 40 miles."."""
+    result = _RESULT.search(working)
+    numerals = list(_NUMERAL.finditer(sentence))
+    repeats = [
+        n for n in numerals if result and n[0].replace(",", "") == result[1].replace(",", "")
+    ]
+    if len(repeats) != 1 or (len(numerals) > 1 and re.search(r"\b(?:and|or)\b|=", sentence)):
+        return None
+    # With the other numbers out of the way, the usual reading applies.
+    alone = _NUMERAL.sub(lambda n: n[0] if n.start() == repeats[0].start() else "some", sentence)
+    value = stated_value(alone)
+    return value if repeats[0][0] in value and not is_prose(value) else None
 
 
 def _announced(rest: str, terse: bool) -> str | None:
