@@ -41,6 +41,11 @@ def contains(name: str, stub: str) -> bool:
     return False
 
 
+def has_whole_words(name: str, stub: str) -> bool:
+    """`arm` is whole in `my-arm_2`, but not in `warmup` or `arm2`."""
+    return bool(re.search(rf"(?<![^\W_]){re.escape(stub.casefold())}(?![^\W_])", name.casefold()))
+
+
 def is_exact(name: str, stub: str) -> bool:
     return stub.casefold() in (name.casefold(), bare(name))
 

@@ -67,10 +67,11 @@ def test_a_plain_name_does_not_join_two_steps(registry, rank):
 
 
 @pytest.mark.parametrize("own", [(0.2, 0.2, None), (None,)])
-def test_another_version_never_fills_a_gap(registry, rank, own):
+@pytest.mark.parametrize("other", ["laion/arm-v2", "laion/arm2", "laion/warmup"])
+def test_another_model_never_fills_a_gap(registry, rank, own, other):
     registry.row("models", "laion/arm")
     registry.model("laion/arm", *own)
-    registry.job("laion/arm-v2", TB2, 0.4)
+    registry.job(other, TB2, 0.4)
 
     assert TB2 in rank("arm").incomplete["arm"]["missing"]
 

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from evalharness import evaluate
 from evalharness.errors import UserError
 from evalharness.results.run_folder import write_run
 from evalharness.results.summary import scores
@@ -130,6 +131,20 @@ def test_a_snapshot_repeats_it_and_a_damaged_run_is_named(add, rank, command):
 
     assert again.files() == first.files()
     assert "run97" in first.json["notes"][0]
+
+
+def test_it_reads_what_the_pipeline_writes(tiny_llama, rank, tmp_path):
+    common = [f"model.path={tiny_llama}", f"runs={tmp_path / 'runs'}", "dataset=starter"]
+    common += ["limit=6", "max_new_tokens=8", "device=cpu"]
+    runs = {name: evaluate([*common, f"prompt={name}"]) for name in ("plain", "boxed")}
+
+    result = rank("by=prompt")
+
+    assert sorted(result.order) == ["boxed", "plain"]
+    for name, run in runs.items():
+        score = result.rows[name]["scores"]["starter"]
+        assert (score["accuracy"], score["runs"]) == (run.summary["accuracy"], [run.folder.name])
+        assert score["truncated"] == run.summary["cut_off"] / 6
 
 
 def test_nothing_to_read(add, rank):

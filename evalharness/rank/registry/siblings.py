@@ -9,6 +9,7 @@ from typing import TypeVar
 from evalharness.rank.names import (
     assign,
     bare,
+    has_whole_words,
     is_exact,
     listed,
     plainly_differ,
@@ -48,7 +49,11 @@ def pool(stub: str, models: list[Model], scored: Mapping[str, set[str]]) -> Pool
     benchmarks = [set().union(*(scored.get(row["id"], ()) for row in model)) for model in models]
     rivals = [model for model, on in zip(models, benchmarks, strict=True) if on or model in exact]
     overlap = sum(map(len, benchmarks)) > len(set().union(*benchmarks))
-    if not overlap and not any(_differ(*pair) for pair in itertools.combinations(rivals, 2)):
+    by_chance = exact and not all(
+        any(has_whole_words(row["name"], stub) for row in model) for model in rivals
+    )
+    pairs = itertools.combinations(rivals, 2)
+    if not (overlap or by_chance or any(_differ(*pair) for pair in pairs)):
         # A model that has no score adds nothing, but is not this candidate if its name says so.
         kin = [one for one in models if one in rivals or not any(_differ(one, r) for r in rivals)]
         pooled = f"Pools names that may be different models: {_names(rivals)}."
