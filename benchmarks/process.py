@@ -6,8 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parent.parent
 
@@ -21,7 +24,7 @@ class Timing:
     seconds: float
     generate_seconds: float
     tokens: int
-    peak_bytes: int  # resident, of the largest process
+    peak_bytes: int  # resident, summed over its processes and sampled twice a second
 
 
 def time_ours(overrides: list[str], out: Path, env: dict[str, str] | None = None) -> Timing:
@@ -44,11 +47,22 @@ def _time(command: list[str], result: Path, env: dict[str, str]) -> Timing:
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | env, cwd=ROOT)
-        _, status, usage = os.wait4(process.pid, 0)
+        peak = 0
+        while process.returncode is None:
+            peak = max(peak, _resident_bytes(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
         seconds = time.perf_counter() - started
-        if status:
+        if process.returncode:
             log.seek(0)
             raise Failed(f"{' '.join(command)} failed:\n{log.read()[-2000:]}")
     facts = json.loads(result.read_text())
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Timing(seconds, facts["generate_seconds"], facts["generated_tokens"], peak)
+
+
+def _resident_bytes(pid: int) -> int:
+    try:
+        root = psutil.Process(pid)
+        return sum(process.memory_info().rss for process in [root, *root.children(recursive=True)])
+    except psutil.NoSuchProcess:
+        return 0

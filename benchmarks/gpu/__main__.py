@@ -85,10 +85,11 @@ class Bench:
             print("  vLLM is not installed")
         for name, options in peers:
             theirs = time_peer(name, job | options)
+            generating, whole = theirs.generate_seconds, theirs.seconds
             print(
-                f"  {name} {options or ''}: {theirs.tokens:,} tokens, generation "
-                f"{theirs.generate_seconds:.1f} s ({theirs.generate_seconds / ours.generate_seconds:.1f}x"
-                f" ours), whole process {theirs.seconds:.1f} s ({theirs.seconds / ours.seconds:.1f}x)"
+                f"  {name} {options or ''}: {theirs.tokens:,} tokens, "
+                f"generation {generating:.1f} s ({generating / ours.generate_seconds:.1f}x ours), "
+                f"whole process {whole:.1f} s ({whole / ours.seconds:.1f}x)"
             )
 
     @cached_property

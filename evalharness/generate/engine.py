@@ -1,5 +1,6 @@
 """The generator that the pipeline calls: requests in, completions out as they end."""
 
+import math
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -17,14 +18,21 @@ from evalharness.generate.kernels.choice import choose_kernels
 from evalharness.generate.loop import Observers, run_rows
 from evalharness.generate.model import Model
 from evalharness.generate.pages import PAGE, pages_for
-from evalharness.generate.requests import Completion, Request, Sampling, noise_seed
-from evalharness.generate.rows import Row, unpad
+from evalharness.generate.requests import (
+    Completion,
+    Continuation,
+    Likelihood,
+    Request,
+    Sampling,
+    noise_seed,
+)
+from evalharness.generate.rows import Row, ScoredRow, unpad
 from evalharness.generate.runner import Runner
 from evalharness.generate.settings import EngineSettings
 from evalharness.generate.weights import load_weights
 
 # More rows than these gain little: a CPU is then bound by arithmetic, a GPU by reading the cache.
-AUTO_BATCH_SIZE = {"cpu": 128, "mps": 64, "cuda": 512}
+AUTO_BATCH_SIZE = {"cpu": 64, "mps": 64, "cuda": 512}
 
 
 class Engine:
@@ -65,13 +73,15 @@ class Engine:
         on_tokens: Callable[[int], None] | None = None,
         on_logits: Callable[[int, Tensor], None] | None = None,
     ) -> Iterator[Completion]:
-        rows = [Row(i, self._checked(r), self.shape.context) for i, r in enumerate(requests)]
-        yield from (row.completion() for row in rows if row.finish_reason)
-        if rows := [row for row in rows if not row.finish_reason]:
-            batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
-            runner = self._runner_for(rows, min(batch_size, len(rows)))
-            max_rows = min(batch_size, runner.max_rows)
-            yield from run_rows(rows, runner, max_rows, sampling, Observers(on_tokens, on_logits))
+        rows = [Row(index, request, self.shape.context) for index, request in enumerate(requests)]
+        for row in self._run(rows, sampling, Observers(on_tokens, on_logits)):
+            yield row.completion()
+
+    def score(self, continuations: Sequence[Continuation]) -> Iterator[Likelihood]:
+        """Each continuation's likelihood as it is known. A shared context is computed once."""
+        rows = [ScoredRow(i, each, self.shape.context) for i, each in enumerate(continuations)]
+        for row in self._run(rows, Sampling(), Observers()):
+            yield Likelihood(row.index, math.fsum(rows[row.index].log_probabilities))
 
     def generate_padded(
         self,
@@ -96,20 +106,28 @@ class Engine:
             torch._C._cuda_clearCublasWorkspaces()
             torch.cuda.empty_cache()
 
-    def _checked(self, request: Request) -> Request:
-        prompt, shape = request.prompt_ids, self.shape
+    def _run(self, rows: Sequence[Row], sampling: Sampling, observers: Observers) -> Iterator[Row]:
+        for row in rows:
+            self._check(row)
+        yield from (row for row in rows if row.finish_reason)
+        if rows := [row for row in rows if not row.finish_reason]:
+            batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
+            runner = self._runner_for(rows, min(batch_size, len(rows)))
+            yield from run_rows(rows, runner, min(batch_size, runner.max_rows), sampling, observers)
+
+    def _check(self, row: Row) -> None:
+        prompt, shape = row.request.prompt_ids, self.shape
         if not 0 < len(prompt) < shape.context:
             raise UserError(
                 f"A prompt has {len(prompt):,} tokens; this model takes 1 to {shape.context - 1:,}."
             )
-        if max(prompt) >= shape.vocab:
+        if (highest := max([*prompt, *row.targets])) >= shape.vocab:
             raise UserError(
-                f"A prompt holds token {max(prompt)}, but the model has only {shape.vocab} "
+                f"A prompt holds token {highest}, but the model has only {shape.vocab} "
                 f"embeddings. The tokenizer in {self.folder} does not belong to its weights."
             )
-        return request
 
-    def _runner_for(self, rows: list[Row], max_rows: int) -> Runner:
+    def _runner_for(self, rows: Sequence[Row], max_rows: int) -> Runner:
         model = self.open()
         pages = memory.pages_wanted(rows, max_rows, self.settings)
         if not self._runner or max_rows > self._runner_serves[0] or pages > self._runner_serves[1]:

@@ -57,8 +57,8 @@ class GraphRunner(Runner):
 
     def _download(self, output: Output) -> Output:
         """Copies, since the next replay overwrites a graph's outputs."""
-        tokens = output.tokens.to("cpu", non_blocking=True, copy=True)
-        return Output(tokens, None if output.logits is None else output.logits.clone())
+        values = output.values.to("cpu", non_blocking=True, copy=True)
+        return Output(values, None if output.logits is None else output.logits.clone())
 
     def _stage(self, packed: Tensor) -> Tensor:
         return packed
@@ -77,7 +77,7 @@ class CudaRunner(GraphRunner):
     def launch(self, step: Step, task: Task) -> Output:
         with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
             output = super().launch(step, task)
-        return Output(output.tokens, output.logits, self._stream.record_event().synchronize)
+        return Output(output.values, output.logits, self._stream.record_event().synchronize)
 
     def close(self) -> None:
         self._stream.synchronize()

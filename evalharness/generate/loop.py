@@ -1,16 +1,14 @@
 """The generation loop: plan a step, launch it, and take in the oldest step's tokens."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from evalharness.errors import UserError
-from evalharness.generate.requests import Completion, Sampling
+from evalharness.generate.requests import Sampling
 from evalharness.generate.rows import Row
 from evalharness.generate.runner import Output, Runner, Task
-from evalharness.generate.sampling import NOT_A_NUMBER
 from evalharness.generate.scheduler import Scheduler
 from evalharness.generate.step import Step
 
@@ -22,8 +20,9 @@ class Observers:
 
 
 def run_rows(
-    rows: list[Row], runner: Runner, max_rows: int, sampling: Sampling, observers: Observers
-) -> Iterator[Completion]:
+    rows: Sequence[Row], runner: Runner, max_rows: int, sampling: Sampling, observers: Observers
+) -> Iterator[Row]:
+    """Each row as it ends."""
     scheduler = Scheduler(
         rows,
         max_rows=max_rows,
@@ -39,24 +38,19 @@ def run_rows(
         if not step or len(in_flight) > runner.lookahead:
             for row in _take_in(*in_flight.popleft(), observers):
                 scheduler.release(row)
-                yield row.completion()
+                yield row
 
 
 def _take_in(step: Step, output: Output, observers: Observers) -> list[Row]:
     """Give each row its token, and return the rows that this ends."""
     output.wait()
     ended, taken = [], 0
-    for place, (row, token) in enumerate(zip(step.rows, output.tokens.tolist(), strict=False)):
+    for place, (row, value) in enumerate(zip(step.rows, output.values.tolist(), strict=False)):
         if row.finish_reason:  # It ended while this step was in flight.
             continue
-        if token == NOT_A_NUMBER:
-            raise UserError(
-                "The model gave NaN or infinite logits, so no score would mean anything. Its "
-                "weights may have diverged; if it ran in float16, try dtype=float32."
-            )
         if observers.on_logits and output.logits is not None:
             observers.on_logits(row.index, output.logits[place].cpu())
-        row.append(token)
+        row.append(value)
         taken += 1
         if row.finish_reason:
             ended.append(row)

@@ -1,6 +1,6 @@
 """Fitting the weights and the KV cache into the memory that is there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def check_weights_fit(kernels: Kernels, gpu_memory: float) -> None:
         )
 
 
-def pages_wanted(rows: list[Row], max_rows: int, settings: EngineSettings) -> int:
+def pages_wanted(rows: Sequence[Row], max_rows: int, settings: EngineSettings) -> int:
     """Enough for the longest rows to reach their caps together, beside a kept prompt."""
     wanted = sum(nlargest(max_rows + 1, (pages_for(row.limit) + 1 for row in rows)))
     return min(wanted, pages_for(settings.cache_tokens)) if settings.cache_tokens else wanted

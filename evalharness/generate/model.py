@@ -17,8 +17,8 @@ class Model:
             kernels.shape.rope_frequencies, dtype=torch.float32, device=kernels.device
         )
 
-    def logits(self, token_ids: Tensor, batch: Batch[Tensor], cache: list[LayerCache]) -> Tensor:
-        """[outputs, vocab], having added the batch's keys and values to the cache."""
+    def states(self, token_ids: Tensor, batch: Batch[Tensor], cache: list[LayerCache]) -> Tensor:
+        """[outputs, hidden], having added the batch's keys and values to the cache."""
         kernels, weights = self.kernels, self.weights
         angles = batch.positions[:, None] * self._frequencies
         rope = angles.cos(), angles.sin()
@@ -38,12 +38,14 @@ class Model:
             if layer is weights.layers[-1] and not batch.decoding:
                 x, residual = x[batch.outputs], residual[batch.outputs]
                 if not len(x):
-                    return x.new_empty(0, kernels.shape.vocab)
+                    return residual
             update = kernels.linear(x, layer.output)
             x, residual = kernels.add_norm(update, residual, layer.mlp_norm)
             update = kernels.linear(kernels.gate(kernels.linear(x, layer.gate_up)), layer.down)
-        x, _ = kernels.add_norm(update, residual, weights.final_norm)
-        return kernels.linear(x, weights.head)
+        return kernels.add_norm(update, residual, weights.final_norm)[0]
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.kernels.linear(states, self.weights.head)
 
 
 def _cache_index(slots: Tensor) -> tuple[Tensor, slice, Tensor]:

@@ -24,8 +24,7 @@ class LastPrompt:
         self._copies = [(NOTHING, NOTHING)]
 
     def shared_with(self, row: Row) -> int:
-        # A row's last token is always computed: its logits are needed.
-        most = min(len(self._tokens), len(row.request.prompt_ids), row.length - 1)
+        most = min(len(self._tokens), len(row.request.prompt_ids), row.first_output)
         differs = np.flatnonzero(self._tokens[:most] != row.request.prompt_ids[:most])
         return int(differs[0]) if len(differs) else most
 

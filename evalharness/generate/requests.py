@@ -11,6 +11,8 @@ import numpy as np
 # stored samples are keyed by it.
 NUMERICS_VERSION = 1
 
+NOT_A_NUMBER = -1  # the token of a row whose logits are not finite
+
 FinishReason = Literal["eos", "stop", "length"]
 
 
@@ -43,6 +45,20 @@ class Completion:
     index: int  # of its request
     token_ids: list[int]  # `generated_ids` included, and the token that ended it
     finish_reason: FinishReason
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """Tokens whose likelihood after a context is wanted. Neither part is empty."""
+
+    context_ids: Sequence[int]
+    token_ids: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    index: int  # of its continuation
+    log_probability: float
 
 
 def noise_seed(run_seed: int, prompt_ids: Sequence[int], sample: int) -> int:

@@ -1,11 +1,27 @@
 """One request on its way through the engine."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evalharness.generate.requests import Completion, FinishReason, Request
+from evalharness.errors import UserError
+from evalharness.generate.requests import (
+    NOT_A_NUMBER,
+    Completion,
+    Continuation,
+    FinishReason,
+    Request,
+)
+
+
+class NotFinite(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The model gave NaN or infinite logits, so no score would mean anything. Its weights "
+            "may have diverged; if it ran in float16, try dtype=float32."
+        )
 
 
 def unpad(token_ids: ArrayLike, attention_mask: ArrayLike) -> list[Sequence[int]]:
@@ -15,6 +31,8 @@ def unpad(token_ids: ArrayLike, attention_mask: ArrayLike) -> list[Sequence[int]
 
 
 class Row:
+    targets: Sequence[int] = ()
+
     def __init__(self, index: int, request: Request, context: int) -> None:
         self.index = index
         self.request = request
@@ -36,10 +54,17 @@ class Row:
     def length(self) -> int:
         return len(self.request.prompt_ids) + len(self.response)
 
+    @property
+    def first_output(self) -> int:
+        """The first position whose logits a prefill must give."""
+        return self.length - max(1, len(self.targets))
+
     def tokens(self) -> list[int]:
         return [*self.request.prompt_ids, *self.response]
 
     def append(self, token: int) -> None:
+        if token == NOT_A_NUMBER:
+            raise NotFinite
         self.response.append(token)
         if token in self.request.end_ids:
             self.finish_reason = "eos"
@@ -51,3 +76,20 @@ class Row:
     def completion(self) -> Completion:
         assert self.finish_reason
         return Completion(self.index, self.response, self.finish_reason)
+
+
+class ScoredRow(Row):
+    """A row that is only prefilled. Its outputs are its targets' log-probabilities."""
+
+    def __init__(self, index: int, continuation: Continuation, context: int) -> None:
+        self.targets = continuation.token_ids
+        self.log_probabilities: list[float] = []
+        prompt = [*continuation.context_ids, *self.targets[:-1]]
+        super().__init__(index, Request(prompt, max_new_tokens=1), context)
+
+    def append(self, log_probability: float) -> None:
+        if not math.isfinite(log_probability):
+            raise NotFinite
+        self.log_probabilities.append(log_probability)
+        if len(self.log_probabilities) == len(self.targets):
+            self.finish_reason = "length"

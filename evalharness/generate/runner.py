@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from evalharness.generate.model import Model
 from evalharness.generate.requests import Sampling
@@ -22,7 +23,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Output:
-    tokens: Tensor
+    values: Tensor  # each output's token or, when scoring, its target's log-probability
     logits: Tensor | None = None
     wait: Callable[[], None] = lambda: None  # returns once the tensors may be read
 
@@ -56,10 +57,21 @@ class Runner:
     def _forward(self, packed: Tensor, spans: list[slice], task: Task) -> Output:
         batch = Batch(*(packed[span] for span in spans))
         token_ids = self._last_tokens[batch.seats] if batch.decoding else batch.token_ids
-        logits = self.model.logits(token_ids, batch, self._cache)
-        if not len(logits):
+        states = self.model.states(token_ids, batch, self._cache)
+        if not len(states):
             return Output(batch.seats)
+        if len(batch.targets):
+            return Output(self._log_probabilities(states, batch.targets))
+        logits = self.model.logits(states)
         tokens = next_tokens(logits, batch.noise_keys, task.sampling, self.model.kernels)
         # A row with NaN logits may run a few more steps before that is seen.
         self._last_tokens[batch.seats] = tokens.clamp(min=0)
         return Output(tokens, logits if task.keep_logits else None)
+
+    def _log_probabilities(self, states: Tensor, targets: Tensor) -> Tensor:
+        """In parts, since memory was set aside for only `max_rows` rows of logits."""
+        parts = zip(states.split(self.max_rows), targets.split(self.max_rows), strict=True)
+        losses = [
+            cross_entropy(self.model.logits(x).float(), y, reduction="none") for x, y in parts
+        ]
+        return -torch.cat(losses)

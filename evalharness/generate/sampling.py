@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from evalharness.generate.kernels.plain import Kernels
-from evalharness.generate.requests import Sampling
+from evalharness.generate.requests import NOT_A_NUMBER, Sampling
 
-NOT_A_NUMBER = -1  # the token of a row whose logits are not finite
 BLOCK = 128
 
 

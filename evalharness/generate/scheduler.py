@@ -4,7 +4,7 @@ Planning needs no token's value, only counts, so a GPU can be given steps ahead 
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from evalharness.generate.pages import PAGE, PagePool, pages_for
 from evalharness.generate.prefix import LastPrompt
@@ -15,7 +15,7 @@ from evalharness.generate.step import SPARE_SEAT, Chunk, Step, decode_step, pref
 class Scheduler:
     def __init__(
         self,
-        rows: list[Row],
+        rows: Sequence[Row],
         *,
         max_rows: int,
         pages: int,
@@ -30,7 +30,6 @@ class Scheduler:
         self._last_prompt = LastPrompt(self._pool)
         self._prefill_tokens = prefill_tokens
         self._padded_size = padded_size
-        self.preemptions = 0
 
     def plan(self, *, in_flight: bool) -> Step | None:
         """The next step, or None if there is none until the steps in flight are in."""
@@ -97,7 +96,6 @@ class Scheduler:
         newest = self._running[-1]
         self.release(newest)
         self._waiting.appendleft(newest)
-        self.preemptions += 1
 
     def _release_capped(self, step: Step) -> Step:
         for row in step.rows:

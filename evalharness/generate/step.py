@@ -29,6 +29,7 @@ class Batch(Generic[Array]):
     outputs: Array  # [outputs], the tokens that need logits; empty when decoding, as all do
     seats: Array  # [outputs]
     noise_keys: Array  # [outputs]
+    targets: Array  # [outputs], the tokens to score; empty when generating
     copy_from: Array  # [copies], slots of a shared prefix that ends inside a page
     copy_to: Array  # [copies]
     pages: Array  # every row's pages; last, as its length alone varies within a graph's bucket
@@ -50,25 +51,31 @@ class Chunk:
 @dataclass
 class Step:
     batch: Batch[Ints]
-    rows: list[Row]  # those that get a token, in the order of the outputs
+    rows: list[Row]  # each output's, padding left out
 
 
 def prefill_step(chunks: list[Chunk], copy_from: Ints, copy_to: Ints) -> Step:
     positions = [np.arange(chunk.start, chunk.stop, dtype=np.int64) for chunk in chunks]
     pages = [chunk.row.pages[: pages_for(chunk.stop)] for chunk in chunks]
     token_starts = _starts(positions)
-    complete = [i for i, chunk in enumerate(chunks) if chunk.stop == chunk.row.length]
-    rows = [chunks[i].row for i in complete]
+    outputs = [
+        (chunk.row, position, first_token + position - chunk.start)
+        for chunk, first_token in zip(chunks, token_starts.tolist(), strict=False)
+        for position in range(max(chunk.start, chunk.row.first_output), chunk.stop)
+    ]
+    rows = [row for row, _, _ in outputs]
+    seeds = _ints([row.request.seed for row in rows])
     batch = Batch(
         token_ids=_joined([chunk.row.tokens()[chunk.start : chunk.stop] for chunk in chunks]),
         positions=np.concatenate(positions),
         slots=np.concatenate(list(map(cache_slots, pages, positions))),
         token_starts=token_starts,
         page_starts=_starts(pages),
-        outputs=token_starts[1:][complete] - 1,
+        outputs=_ints([token for _, _, token in outputs]),
         seats=_ints([row.seat for row in rows]),
-        noise_keys=position_keys(
-            _ints([row.request.seed for row in rows]), _ints([row.length - 1 for row in rows])
+        noise_keys=position_keys(seeds, _ints([position for _, position, _ in outputs])),
+        targets=_ints(
+            [row.targets[at - row.first_output] for row, at, _ in outputs if row.targets]
         ),
         copy_from=copy_from,
         copy_to=copy_to,
@@ -92,6 +99,7 @@ def decode_step(rows: list[Row], size: int) -> Step:
         outputs=NOTHING,
         seats=_ints([row.seat for row in rows] + [SPARE_SEAT] * spare),
         noise_keys=position_keys(_ints([r.request.seed for r in rows] + [0] * spare), positions),
+        targets=NOTHING,
         copy_from=NOTHING,
         copy_to=NOTHING,
         pages=pages,

@@ -5,7 +5,7 @@ A script, because Triton can't both interpret and compile in one process.
 
 import json
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import torch
 import triton
@@ -46,7 +46,7 @@ JITFunction.run = compile_instead
 shape = Architecture(1, 1024, 3072, 16, 8, 128, 151936, 40960, 1e-6, (), False, False, True, True)
 kernels = CudaKernels(shape, torch.device("cpu"), dtype, Card(108, shared_memory))
 cache, ints, floats = kernels.new_cache(2)[0], torch.zeros(4, dtype=torch.long), torch.zeros(4, 64)
-x, batch = torch.zeros(4, 1024, dtype=dtype), Batch(*[ints] * 11)
+x, batch = torch.zeros(4, 1024, dtype=dtype), Batch(*[ints] * len(fields(Batch)))
 
 kernels.add_norm(x, x, x[0])
 kernels.gate(x)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from evalharness.generate.parity import logit_error
-from evalharness.generate.requests import Request, Sampling, noise_seed
+from evalharness.generate.requests import Continuation, Request, Sampling, noise_seed
 from evalharness.generate.scheduler import Scheduler
 from tests.generate.models import (
     FAMILIES,
@@ -122,3 +122,19 @@ def test_an_engine_serves_one_run_after_another(checkpoints):
             )
             assert [tokens for _, tokens in ended] == expected(folder)[:count]
             assert sum(counted) == sum(CAPS[:count])
+
+
+@pytest.mark.parametrize("batch_size", [1, 64])
+def test_likelihoods_equal_transformers(checkpoints, batch_size):
+    folder, choices = checkpoints["qwen3"], [*TAILS, TAILS[1][:4], *random_prompts([1100])]
+    pairs = [(context, choice) for context in (HEADER, PROMPTS[0]) for choice in choices]
+
+    with engine_for(folder, batch_size=batch_size) as engine:
+        scored = list(engine.score([Continuation(*pair) for pair in pairs]))
+
+    assert sorted(each.index for each in scored) == list(range(len(pairs)))
+    for each in scored:
+        context, choice = pairs[each.index]
+        table = reference_logits(folder, context, choice).log_softmax(-1)
+        exact = table[range(len(choice)), choice].sum().item()
+        assert each.log_probability == pytest.approx(exact, rel=1e-4)

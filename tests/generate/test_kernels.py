@@ -10,9 +10,9 @@ from evalharness.checkpoint.architecture import Architecture
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.noise import position_keys
 from evalharness.generate.pages import pages_for
-from evalharness.generate.requests import Request, Sampling
+from evalharness.generate.requests import NOT_A_NUMBER, Request, Sampling
 from evalharness.generate.rows import Row
-from evalharness.generate.sampling import NOT_A_NUMBER, next_tokens
+from evalharness.generate.sampling import next_tokens
 from evalharness.generate.step import NOTHING, Batch, Chunk, decode_step, pack, prefill_step
 from tests.generate.backends import fast_kernels
 from tests.generate.models import DEVICE
@@ -85,11 +85,11 @@ def test_gate(twins):
     assert_close(*(kernels.gate(gate_up) for kernels in twins))
 
 
-@pytest.mark.parametrize("tokens", [1, 7, 61])
+@pytest.mark.parametrize(("tokens", "outputs"), [(1, 64), (7, 192), (1501, 320), (5, 515)])
 @pytest.mark.parametrize("biased", [False, True])
-def test_linear(twins, tokens, biased):
-    x, weight = random(twins[0], tokens, 192), random(twins[0], 515, 192)
-    bias = random(twins[0], 515) if biased else None
+def test_linear(twins, tokens, outputs, biased):
+    x, weight = random(twins[0], tokens, 192), random(twins[0], outputs, 192)
+    bias = random(twins[0], outputs) if biased else None
     assert_close(*(kernels.linear(x, kernels.prepare(weight, bias)) for kernels in twins))
 
 

@@ -3,6 +3,7 @@
 Half-precision inputs are widened to float32 within an operation and rounded once at its end.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,8 +40,7 @@ class Kernels:
         """Zeroed, so that a masked slot can't put a NaN into a sum."""
         size = (self.shape.layers, 2, pages, self.shape.kv_heads, PAGE, self.shape.head_dim)
         if self.device.type == "cpu":
-            # numpy's zeros take memory only once they are touched, and ask for huge pages.
-            stored = torch.from_numpy(np.zeros(size, f"i{self.dtype.itemsize}")).view(self.dtype)
+            stored = _untouched_zeros(math.prod(size), self.dtype).view(size)
         else:
             stored = torch.zeros(size, dtype=self.dtype, device=self.device)
         return [LayerCache(*layer) for layer in stored]
@@ -106,6 +106,13 @@ class Kernels:
         bits = token_bits(noise_keys[:, None], torch.arange(logits.shape[1], device=self.device))
         uniform = ((bits.float() + 0.5) / 2**UNIFORM_BITS).clamp(max=BELOW_ONE)
         return (rates / -torch.log1p(-uniform)).argmax(dim=-1)
+
+
+def _untouched_zeros(count: int, dtype: torch.dtype) -> Tensor:
+    """numpy's zeros take memory only once they are written to, and ask for huge pages."""
+    size, alignment = count * dtype.itemsize, 4096
+    raw = np.zeros(size + alignment, np.uint8)
+    return torch.from_numpy(raw[-raw.ctypes.data % alignment :][:size]).view(dtype)
 
 
 def _rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:

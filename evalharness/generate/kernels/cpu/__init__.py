@@ -1,1 +1,1 @@
-"""CPU kernels: oneDNN for products with weights, numba for the rest."""
+"""CPU kernels in numba, with oneDNN for products with weights where it is the faster."""

@@ -37,7 +37,8 @@ def _multiply(
     cache: ndarray,
     start: int,
     stride: int,
-    upcoming: int,
+    upcoming: ndarray,  # what to fetch meanwhile
+    upcoming_start: int,
     out: ndarray,  # [TILE, any]
     out_column: int,
     add: bool,
@@ -49,7 +50,7 @@ def _multiply(
         a, b = load(out, out_column), load(out, out_column + width)
         c, d = load(out, out_column + 2 * width), load(out, out_column + 3 * width)
     for i in range(count):
-        prefetch(cache, upcoming + i * stride)
+        prefetch(upcoming, upcoming_start + i * stride)
         vector, at = load(cache, start + i * stride), np.uint64(column + i)
         a, b = fma(splat(scales[0, at]), vector, a), fma(splat(scales[1, at]), vector, b)
         c, d = fma(splat(scales[2, at]), vector, c), fma(splat(scales[3, at]), vector, d)
@@ -97,8 +98,11 @@ def _attend_share(
     places, visible = np.empty(TILE, np.int64), np.empty(TILE, np.int64)
     masses = np.empty(TILE, np.float32)
 
-    for unit in range((len(token_starts) - 1) * kv_heads):
+    units = (len(token_starts) - 1) * kv_heads
+    for unit in range(units):
         row, kv_head = unit // kv_heads, unit % kv_heads
+        next_row, next_head = divmod(min(unit + threads, units - 1), kv_heads)
+        next_unit = pages[page_starts[next_row]] * kv_heads + next_head
         count = (token_starts[row + 1] - token_starts[row]) * sharing
         for first in range(0, count, TILE):
             if (unit + first // (4 * TILE)) % threads != thread:
@@ -113,21 +117,23 @@ def _attend_share(
             length = visible[TILE - 1]
             first_page, last_page = page_starts[row], page_starts[row] + (length - 1) // PAGE
 
+            # Each page fetches the next: keys, then values, then the next unit's keys.
             for page in range(first_page, last_page + 1):
-                at, ahead = pages[page], pages[min(page + 1, last_page)]
-                at, ahead = (at * kv_heads + kv_head) * block, (ahead * kv_heads + kv_head) * block
-                seen = (page - first_page) * PAGE
-                _multiply(scaled, 0, width, keys, at, PAGE, ahead, scores, seen, False)
+                at, seen = (pages[page] * kv_heads + kv_head) * block, (page - first_page) * PAGE
+                then, then_page = (keys, page + 1) if page < last_page else (values, first_page)
+                ahead = (pages[then_page] * kv_heads + kv_head) * block
+                _multiply(scaled, 0, width, keys, at, PAGE, then, ahead, scores, seen, False)
             for q in range(TILE):
                 masses[q] = _softmax(scores, q * scores.shape[1], visible[q], length)
             for page in range(first_page, last_page + 1):
-                at, ahead = pages[page], pages[min(page + 1, last_page)]
-                at, ahead = (at * kv_heads + kv_head) * block, (ahead * kv_heads + kv_head) * block
-                seen = (page - first_page) * PAGE
-                held = min(PAGE, length - seen)
+                at, seen = (pages[page] * kv_heads + kv_head) * block, (page - first_page) * PAGE
+                then, ahead = keys, next_unit * block
+                if page < last_page:
+                    then, ahead = values, (pages[page + 1] * kv_heads + kv_head) * block
+                held, add = min(PAGE, length - seen), seen > 0
                 for i in range(0, width, LANES):
                     _multiply(
-                        scores, seen, held, values, at + i, width, ahead + i, mixed, i, seen > 0
+                        scores, seen, held, values, at + i, width, then, ahead + i, mixed, i, add
                     )
             for q in range(TILE):
                 for i in range(0, width, LANES):

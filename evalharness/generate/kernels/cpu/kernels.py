@@ -6,7 +6,8 @@ from numpy import ndarray
 from torch import Tensor
 
 from evalharness.checkpoint.architecture import Architecture
-from evalharness.generate.kernels.cpu import attention, layers, sampling
+from evalharness.generate.hardware import cpu_has
+from evalharness.generate.kernels.cpu import attention, layers, matmul, sampling
 from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.kernels.plain import Attend, Kernels, LayerCache, Linear
 from evalharness.generate.requests import Sampling
@@ -26,6 +27,11 @@ class CpuKernels(Kernels):
         # Equal teams let numba and torch share OpenMP's threads instead of spinning side by side.
         self._threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
         numba.set_num_threads(self._threads)
+        # Our product beats oneDNN's with AVX-512's 32 registers, but not against AMX's tiles.
+        self._own_product = cpu_has("avx512f") and (
+            dtype == torch.float32 or (cpu_has("avx512bf16") and not cpu_has("amx-bf16"))
+        )
+        self._no_bias = torch.empty(0, dtype=dtype)
         self._no_norm = torch.empty(0, shape.head_dim, dtype=dtype)
 
     def new_cache(self, pages: int) -> list[LayerCache]:
@@ -34,16 +40,25 @@ class CpuKernels(Kernels):
         return [LayerCache(keys.view(keys.mT.shape).mT, values) for keys, values in cache]
 
     def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
-        if torch.backends.mkldnn.is_available() and (
+        if self._own_product and len(weight) % LANES == 0:
+            weight = _words(weight).unflatten(0, (-1, LANES)).mT.contiguous()
+        elif torch.backends.mkldnn.is_available() and (
             self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
         ):
             weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
         return Linear(weight, bias)
 
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
-        if not linear.weight.is_mkldnn:
+        weight, bias = linear
+        if weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        if weight.ndim == 2:
             return super().linear(x, linear)
-        return torch.ops.mkldnn._linear_pointwise(x, *linear, "none", [], "")
+        out = x.new_empty(x.shape[0], weight.shape[0] * LANES)
+        matmul.multiply(
+            self._threads, *_arrays(_words(x), weight, self._no_bias if bias is None else bias, out)
+        )
+        return out
 
     def add_norm(self, update: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         normed, added = torch.empty_like(update), torch.empty_like(update)
@@ -102,6 +117,10 @@ class CpuKernels(Kernels):
 
 def _arrays(*tensors: Tensor) -> list[ndarray]:
     return [(t.view(torch.int16) if t.dtype == torch.bfloat16 else t).numpy() for t in tensors]
+
+
+def _words(tensor: Tensor) -> Tensor:
+    return tensor.view(torch.int32) if tensor.dtype == torch.bfloat16 else tensor
 
 
 def _whole_vectors(logits: Tensor) -> Tensor:

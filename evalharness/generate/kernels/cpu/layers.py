@@ -11,6 +11,7 @@ from evalharness.generate.kernels.cpu.vectors import (
     kernel,
     load,
     parallel_kernel,
+    prefetch_line,
     splat,
     store,
     total,
@@ -62,24 +63,33 @@ def _rotate_token(
     offset: int,
 ) -> None:
     width, half = heads.shape[1], len(cos)
-    x, key = np.empty(width, np.float32), np.empty(width, heads.dtype)
+    for i in range(len(keys) * width):
+        prefetch_line(keys, i * PAGE + offset)
+    scratch, key = np.empty((4, width), np.float32), np.empty(width, heads.dtype)
+    x, cosines, sines = scratch[0], scratch[2], scratch[3]
+    for i in range(half):
+        cosines[i], cosines[half + i], sines[i], sines[half + i] = cos[i], cos[i], -sin[i], sin[i]
+
     for head in range(len(queries) + len(keys)):
         kv_head = head - len(queries)
         for i in range(0, width, LANES):
             store(x, i, load(heads, head * width + i))
         if len(qk_norm):
             _normalise(x, qk_norm[int(kv_head >= 0)], eps, x)
-        first, second = x[:half], x[half:]
-        for i in range(half):
-            a, b = first[i], second[i]
-            first[i], second[i] = a * cos[i] - b * sin[i], b * cos[i] + a * sin[i]
-        out = key if kv_head >= 0 else queries[head]
+        # With a second copy behind it, the head read from its middle has its halves swapped.
         for i in range(0, width, LANES):
-            store(out, i, load(x, i))
+            store(scratch, width + i, load(x, i))
+        for i in range(0, width, LANES):
+            rotated = load(x, i) * load(cosines, i) + load(scratch, half + i) * load(sines, i)
+            if kv_head < 0:
+                store(queries, head * width + i, rotated)
+            else:
+                store(key, i, rotated)
+                value = load(heads, (head + len(keys)) * width + i)
+                store(values, (kv_head * PAGE + offset) * width + i, value)
         if kv_head >= 0:
             for i in range(width):
-                keys[kv_head, i, offset] = key[i]
-                values[kv_head, offset, i] = heads[head + len(keys), i]
+                keys[np.uint64(kv_head), i, np.uint64(offset)] = key[i]
 
 
 @parallel_kernel

@@ -20,6 +20,16 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS, _SHORTS = ir.VectorType(_I32, LANES), ir.VectorType(_I16, LANES)
 
 
+class _BFloat(ir.HalfType):
+    """LLVM's `bfloat`, which llvmlite has no class for."""
+
+    def __new__(cls) -> "_BFloat":
+        return object.__new__(cls)
+
+    def __str__(self) -> str:
+        return "bfloat"
+
+
 class _VectorType(types.Type):
     def __init__(self) -> None:
         super().__init__(name="Vector")
@@ -71,6 +81,12 @@ def _broadcast(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(single, single, _INTS(None))
 
 
+def _lanes(builder: Any, first: Any, second: Any, start: int, count: int) -> Any:
+    """A run of the lanes of two vectors laid end to end."""
+    chosen = ir.VectorType(_I32, count)(list(range(start, start + count)))
+    return builder.shuffle_vector(first, second, chosen)
+
+
 def _pointer(builder: Any, data: Any, offset: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
@@ -101,13 +117,46 @@ def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     builder.store(vector, _pointer(builder, data, offset, vector.type), align=2)
 
 
+def _prefetch(builder: Any, data: Any, offset: Any, lines: int) -> None:
+    start = _pointer(builder, data, offset, ir.IntType(8))
+    for line in range(lines):
+        address = builder.gep(start, [_I32(64 * line)])
+        _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+
+
 @_primitive(types.none, None, types.intp)
 def prefetch(builder: Any, data: Any, offset: Any) -> None:
-    """Ask for the memory that `load` would read."""
-    start = _pointer(builder, data, offset, ir.IntType(8))
-    for line in range(0, LANES * (2 if data.type.pointee == _I16 else 4), 64):
-        address = builder.gep(start, [_I32(line)])
-        _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+    """Ask for the memory that `load` would read. Any offset is safe."""
+    _prefetch(builder, data, offset, 2 if data.type.pointee == _I16 else 4)
+
+
+@_primitive(types.none, None, types.intp)
+def prefetch_line(builder: Any, data: Any, offset: Any) -> None:
+    _prefetch(builder, data, offset, 1)
+
+
+@_primitive(Vector, None, types.intp, None, types.intp, Vector)
+def add_products(builder: Any, x: Any, x_at: Any, weights: Any, weights_at: Any, sums: Any) -> Any:
+    """Add a 32-bit word of `x` times each of 64 of `weights`.
+
+    A float32 array's word is one number. An int32 array's is two bfloat16s, whose two products
+    are both added; that takes AVX-512's bfloat16 instructions.
+    """
+    word = builder.load(builder.gep(x, [x_at]))
+    if word.type != _I32:
+        row = builder.load(_pointer(builder, weights, weights_at, _FLOATS), align=4)
+        return _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, _broadcast(builder, word), row, sums)
+    row = builder.load(_pointer(builder, weights, weights_at, _INTS), align=4)
+    registers = []
+    for start in range(0, LANES, 16):
+        own_sums, words, own_row = (
+            _lanes(builder, v, v, start, 16) for v in (sums, _broadcast(builder, word), row)
+        )
+        pairs = [builder.bitcast(v, ir.VectorType(_BFloat(), 32)) for v in (own_row, words)]
+        name = "x86.avx512bf16.dpbf16ps.512"
+        registers.append(_call(builder, name, own_sums.type, own_sums, *pairs))
+    low, high = _lanes(builder, *registers[:2], 0, 32), _lanes(builder, *registers[2:], 0, 32)
+    return _lanes(builder, low, high, 0, LANES)
 
 
 @_primitive(Vector, types.float32)
