@@ -49,7 +49,7 @@ def run_in(folder: Path, config: EvaluateConfig, workbench: Workbench, quiet: bo
                 thinking_open=task.ending.thinking_open,
                 truncated=response.finish_reason == "length",
             )
-            verdict.add_done_callback(progress.graded)
+            progress.watch(verdict)
             graded[row] = response, text, verdict
 
         requests = [task.request for task in plan.tasks]

@@ -86,6 +86,8 @@ def _run_cell(result: CellResult, folder: Path, workbench: Workbench) -> None:
         result.error = str(error) if expected else f"{type(error).__name__}: {error}"
         message = f"Error: {error}" if expected else traceback.format_exc()
         terminal.console(stderr=True).print(terminal.printable(message), soft_wrap=True)
+        if not expected:  # The engine may be in any state.
+            workbench.release()
         return
     for sample in result.run.samples:
         del sample["response_token_ids"]  # Most of a cell's memory, and already in its folder.

@@ -1,2 +1,2 @@
-# Built in: see evalharness/data/starter.py.
-split: test
+# Seeded word problems, made by evalharness/data/starter.py.
+built_in: true

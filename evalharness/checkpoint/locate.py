@@ -9,11 +9,10 @@ from evalharness.checkpoint.tokenizer import Tokenizer
 from evalharness.errors import UserError
 from evalharness.hub import Repo, is_hub_id
 
+_NEEDED = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _SMALL_FILES = (
-    "config.json",
+    *_NEEDED,
     "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
@@ -63,7 +62,7 @@ def _checked_folder(folder: Path) -> Path:
 
 def _is_whole(folder: Path) -> bool:
     with contextlib.suppress(UserError):
-        needed = [folder / "config.json", folder / "tokenizer.json", *weight_files(folder)]
+        needed = [folder / name for name in _NEEDED] + weight_files(folder)
         return all(path.is_file() for path in needed)
     return False
 

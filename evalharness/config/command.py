@@ -13,6 +13,7 @@ import argparse
 import dataclasses
 import io
 import itertools
+import math
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +25,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from evalharness.config.composer import Composer
-from evalharness.config.overrides import escaped, read_value, sweep_values, unquote
+from evalharness.config.overrides import MAX_CELLS, escaped, read_value, sweep_values, unquote
 from evalharness.config.schema import alternatives, build, key_types, unknown_key
 from evalharness.errors import UserError
 
@@ -117,6 +118,8 @@ class Command(Generic[T]):
             if key in self.expands:
                 axes[key] = [one for some in axes[key] for one in self.expands[key](unquote(some))]
             axes[key] = list(dict.fromkeys(axes[key]))
+        if math.prod(map(len, axes.values())) > MAX_CELLS:
+            raise UserError(f"A sweep holds up to {MAX_CELLS:,} cells. Split this one.")
         grid = [dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
         varied = [key for key, values in axes.items() if len(values) > 1]
         return [

@@ -70,6 +70,7 @@ class DatasetConfig:
     problem_column: str | None = None
     answer_column: str | None = None
     id_column: str | None = None
+    built_in: bool = False  # the starter problems
 
     def __post_init__(self) -> None:
         has_source = self.path or self.hub or self.name

@@ -1,5 +1,6 @@
 """Read `key=value`. Hydra's grammar reads numbers and switches; text arrives as typed."""
 
+import itertools
 import json
 import re
 import typing
@@ -11,6 +12,8 @@ from hydra.errors import HydraException
 
 from evalharness.config.schema import alternatives
 from evalharness.errors import UserError
+
+MAX_CELLS = 10_000
 
 # One item of a comma-separated list: quoted, in brackets, or bare.
 _ITEM = re.compile(r"""\s*('[^']*'|"(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,]*?)\s*(?:,|\Z)""")
@@ -36,13 +39,13 @@ def read_value(key: str, text: str, hint: Any) -> Any:
 def sweep_values(key: str, text: str, hint: Any) -> list[str]:
     """The texts that `text` sweeps over under -m: `a,b`, and for numbers `range(0,5)` too."""
     if {str, list[str]} & set(alternatives(hint)):
-        return split_commas(text) or [text]
+        return items if len(items := split_commas(text)) > 1 else [text]
     override = _parse(key, text)
     if not override.is_sweep_override():
         return [text]
     if not override.is_discrete_sweep():
         raise UserError(f"{key}={text} has no list of values. Write a,b,c or range(0,5).")
-    return list(override.sweep_string_iterator())
+    return list(itertools.islice(override.sweep_string_iterator(), MAX_CELLS + 1))
 
 
 def as_overrides(items: Iterable[Any]) -> list[str]:

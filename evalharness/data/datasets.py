@@ -52,7 +52,7 @@ def _read(config: DatasetConfig, data_dir: str | None, train: bool) -> tuple[lis
     split = config.train_split if train else config.split
     if path:
         files = [Path(path).expanduser()]
-    elif config.name == "starter" and not (config.path or config.hub):
+    elif config.built_in and not config.path:
         return to_problems(starter_rows(train), config, "starter"), "built in"
     elif data_dir and not config.path:
         files = [_local_copy(Path(data_dir).expanduser(), config.label + ".train" * train)]

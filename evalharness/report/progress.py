@@ -5,6 +5,7 @@ The generating thread only adds to counters. A thread of our own reads them and 
 
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from datetime import timedelta
@@ -23,7 +24,8 @@ class Progress:
     def __init__(self, samples: int, quiet: bool = False) -> None:
         self._samples = samples
         self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False)
-        self._verdicts: list[bool] = []
+        self._ungraded: deque[Future[Verdict]] = deque()
+        self._graded = self._correct = 0
         self._started = 0.0
         self._tokens = self._finished_tokens = self._finished = self._requests = 0
         self._allowed = 0  # the new tokens that unfinished requests' caps allow
@@ -38,7 +40,7 @@ class Progress:
         if not self._started:
             return
         self._thread.join()
-        self._console.print(self.line(), soft_wrap=True)
+        self._console.print(self._line(), soft_wrap=True)
         if error_type and self._finished:
             self._console.print("Finished samples are stored. The same command resumes.")
 
@@ -56,15 +58,17 @@ class Progress:
         self._finished_tokens += new_tokens
         self._allowed -= _allowance(request)
 
-    def graded(self, verdict: Future[Verdict]) -> None:
-        self._verdicts.append(verdict.result().correct)
+    def watch(self, verdict: Future[Verdict]) -> None:
+        self._ungraded.append(verdict)
 
-    def line(self) -> str:
+    def _line(self) -> str:
         speed = self._tokens / (time.perf_counter() - self._started)
-        graded = len(self._verdicts)
-        parts = [f"{graded:,}/{self._samples:,} samples", f"{speed:,.0f} tokens/s"]
-        if graded:
-            parts.append(f"{sum(self._verdicts) / graded:.1%} right")
+        while self._ungraded and self._ungraded[0].done():
+            self._correct += self._ungraded.popleft().result().correct
+            self._graded += 1
+        parts = [f"{self._graded:,}/{self._samples:,} samples", f"{speed:,.0f} tokens/s"]
+        if self._graded:
+            parts.append(f"{self._correct / self._graded:.1%} right")
         if speed and (left := self._tokens_left()):
             parts.append(f"{timedelta(seconds=round(left / speed))} left")
         return ", ".join(parts)
@@ -79,7 +83,7 @@ class Progress:
     def _draw(self) -> None:
         if not self._console.is_interactive:
             while not self._over.wait(_LINE_SECONDS):
-                self._console.print(self.line(), soft_wrap=True)
+                self._console.print(self._line(), soft_wrap=True)
             return
         from rich.live import Live
 
@@ -94,7 +98,7 @@ class Progress:
         from rich.table import Table
 
         row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(self._tokens + self._tokens_left(), self._tokens, 20), self.line())
+        row.add_row(ProgressBar(self._tokens + self._tokens_left(), self._tokens, 20), self._line())
         return row
 
 

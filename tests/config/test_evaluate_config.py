@@ -139,6 +139,11 @@ def test_a_sweep_is_the_grid_of_its_lists():
     assert {cell.config.prompt.system for cell in cells} == {"a, b"}
 
 
+def test_a_huge_sweep_is_refused_at_once():
+    with pytest.raises(UserError, match="10,000 cells"):
+        COMMAND.cells(["seed=range(0,1000000000)"])
+
+
 def test_one_cells_experiment_never_leaks_into_the_next(tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/terse.yaml").write_text("# @package _global_\nprompt: {system: Hush}\n")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import socket
 import subprocess
 import sys
 
@@ -105,3 +106,9 @@ def test_an_unreachable_hub_names_the_ways_out(mock_hub):
     assert "Can't get HuggingFaceH4/aime_2024" in dataset
     assert "data_dir=" in dataset
     assert "model.path=" in model
+
+
+def test_a_hub_that_never_answers_is_given_up_on(mock_hub):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        mock_hub.env["HF_ENDPOINT"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert "timed out" in ask(mock_hub, "dataset=aime24")[0]

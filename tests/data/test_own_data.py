@@ -150,7 +150,7 @@ def test_a_problem_is_never_its_own_example(tmp_path):
 
 
 def test_the_starter_problems_are_fixed_distinct_and_solved():
-    dataset = load_dataset(DatasetConfig(name="starter"), None, shots=20)
+    dataset = load_dataset(DatasetConfig(name="starter", built_in=True), None, shots=20)
     assert dataset.hash == "0dc76b98696de879"
     assert len({problem.hash for problem in dataset.problems + dataset.examples}) == 220
     for problem in dataset.problems:
