@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -37,6 +37,10 @@ class Comparison:
         """The mean difference. Its interval is this pair's own, not widened for the others."""
         bound = _bound(self.differences)
         return estimate(self.differences, -bound, bound)
+
+    def reversed(self) -> "Comparison":
+        differences = [-difference for difference in self.differences]
+        return replace(self, first=self.second, second=self.first, differences=differences)
 
 
 def compare(runs: Sequence[Sequence[Row]]) -> list[Comparison]:

@@ -1,0 +1,117 @@
+"""The geometry of the page's charts. The templates draw them as SVG."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalharness.report.standings import Entry
+from evalharness.stats.scores import Row
+
+WIDTH, HEIGHT = 520, 240
+LEFT, RIGHT, TOP, BOTTOM = 46, 500, 10, 198
+MAX_CURVES = 8  # More colours than this can't be told apart.
+
+Tick = tuple[float, str]
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    y_low: float
+    y_high: float
+    point: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bar:
+    x: float
+    y: float
+    width: float
+    height: float
+    outcome: str
+    title: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    curves: Sequence[tuple[Entry, list[Dot]]] = ()
+    bars: Sequence[Bar] = ()
+
+
+def budget_chart(entries: Sequence[Entry]) -> Chart | None:
+    """Accuracy against the token cap, on a log scale, for the first runs that have a curve."""
+    curves = [(entry, entry.run.summary.get("budget_curve") or []) for entry in entries]
+    curves = [(entry, points) for entry, points in curves if len(points) > 1][:MAX_CURVES]
+    if not curves:
+        return None
+    every = [point for _, points in curves for point in points]
+    caps = sorted({point["max_new_tokens"] for point in every})
+    levels = _round_steps(100 * max(point["accuracy"]["high"] for point in every))
+
+    def x(cap: int) -> float:
+        return _between(LEFT + 12, RIGHT, math.log(cap / caps[0]) / math.log(caps[-1] / caps[0]))
+
+    def y(share: float) -> float:
+        return _between(BOTTOM, TOP, 100 * share / levels[-1])
+
+    def dot(point: dict[str, Any]) -> Dot:
+        heights = (y(point["accuracy"][key]) for key in ("mean", "low", "high"))
+        mean, low, high = heights
+        return Dot(x(point["max_new_tokens"]), mean, low, high, point)
+
+    x_ticks: list[Tick] = []
+    for cap in reversed(caps):
+        if not x_ticks or x_ticks[-1][0] - x(cap) > 42:
+            x_ticks.append((x(cap), f"{cap:,}"))
+    return Chart(
+        x_ticks,
+        [(y(level / 100), f"{level}%") for level in levels],
+        curves=[(entry, [dot(point) for point in points]) for entry, points in curves],
+    )
+
+
+def length_chart(rows: Sequence[Row], outcomes: Sequence[str], longest: int) -> Chart | None:
+    """A histogram of response tokens up to `longest`, stacked by outcome."""
+    rows = [row for row in rows if row.get("response_tokens") is not None]
+    if not rows:
+        return None
+    # Bins hold (low, high] and are a power of two wide, so that the usual caps end one.
+    step = 2 ** max(0, math.ceil(math.log2(max(longest, 1) / 32)))
+    bins = max(1, math.ceil(longest / step))
+    counts = Counter((max(row["response_tokens"] - 1, 0) // step, row["outcome"]) for row in rows)
+    levels = _round_steps(max(sum(counts[i, name] for name in outcomes) for i in range(bins)))
+    width, unit = (RIGHT - LEFT) / bins, (BOTTOM - TOP) / levels[-1]
+    bars = []
+    for i in range(bins):
+        top = float(BOTTOM)
+        for outcome in outcomes:
+            if count := counts[i, outcome]:
+                top -= count * unit
+                title = f"{i * step + bool(i):,}–{(i + 1) * step:,} tokens: {count:,} {outcome}"
+                bars.append(Bar(LEFT + i * width, top, width - 1, count * unit, outcome, title))
+    return Chart(
+        [(LEFT + i * width, f"{i * step:,}") for i in range(0, bins + 1, 4 if bins > 8 else 1)],
+        [(BOTTOM - level * unit, f"{level:,}") for level in levels],
+        bars=bars,
+    )
+
+
+def axis_top(highest: float) -> float:
+    """A round share, at least `highest`, for a column of intervals to be drawn up to."""
+    return _round_steps(100 * highest)[-1] / 100
+
+
+def _round_steps(highest: float) -> range:
+    """From 0 to at least `highest`, in at most five round steps."""
+    steps = (digit * 10**power for power in range(12) for digit in (1, 2, 5))
+    step = next(step for step in steps if 5 * step >= highest)
+    return range(0, max(1, math.ceil(highest / step)) * step + 1, step)
+
+
+def _between(start: float, end: float, share: float) -> float:
+    return round(start + (end - start) * share, 1)

@@ -1,0 +1,162 @@
+"""Runs set side by side: what the terminal table, the page and comparison.json all show."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from typing import Any
+
+from evalharness.report.labels import distinct_labels
+from evalharness.report.numbers import gap
+from evalharness.results.run_folder import Run
+from evalharness.stats.paired import Comparison, compare
+from evalharness.stats.scores import Estimate, accuracy, outcome_shares
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One run. Numbers start at 1, in the order that the runs were given."""
+
+    number: int
+    label: str
+    run: Run
+    accuracy: Estimate
+    shares: Mapping[str, float]  # of each outcome
+    against: dict[int, Comparison] = field(default_factory=dict)  # this run minus each other
+
+    @property
+    def cut_off(self) -> float:
+        """The share that met the cap, those that had already stated the right answer included."""
+        rows = self.run.samples
+        cut = (
+            row.get("finish_reason") == "length" or row["outcome"] == "truncated" for row in rows
+        )
+        return sum(cut) / len(rows)
+
+    @property
+    def tied_with(self) -> str:
+        """The numbers of the runs that this one can't be told from, as in "1, 3–5"."""
+        tied = sorted(number for number, pair in self.against.items() if pair.tied)
+        spans = [
+            [n for _, n in span] for _, span in groupby(enumerate(tied), lambda e: e[1] - e[0])
+        ]
+        return ", ".join(
+            f"{span[0]}–{span[-1]}" if len(span) > 2 else ", ".join(map(str, span))
+            for span in spans
+        )
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said wherever this run's score is shown."""
+        caveats = []
+        total = self.run.summary.get("total_problems")
+        if total and self.accuracy.problems < total:
+            caveats.append(f"first {self.accuracy.problems:,} of {total:,}")
+        if errors := round(self.shares["error"] * len(self.run.samples)):
+            caveats.append(f"incomplete: {errors:,} {'error' if errors == 1 else 'errors'}")
+        return caveats
+
+
+@dataclass(frozen=True)
+class Field:
+    """Runs that are linked by shared problems, best first. Others are never paired with them."""
+
+    entries: list[Entry]
+
+    @property
+    def leader(self) -> Entry:
+        """The best of the fullest runs, so that a lucky smoke test is nobody's yardstick."""
+        return max(self.entries, key=lambda e: (not e.shares["error"], e.accuracy.problems))
+
+    @property
+    def dataset(self) -> str:
+        names = (entry.run.summary.get("dataset") or "graded file" for entry in self.entries)
+        return ", ".join(dict.fromkeys(map(str, names)))
+
+    def against_leader(self, entry: Entry) -> str:
+        """The paired difference, and the number of problems under it if that is not all of them."""
+        leader = self.leader
+        if (pair := entry.against.get(leader.number)) is None:
+            return "best" if entry is leader else "unpaired"
+        shared = pair.difference.problems
+        partial = shared < max(entry.accuracy.problems, leader.accuracy.problems)
+        return gap(pair.difference) + (f" on {shared:,}" if partial else "")
+
+
+@dataclass(frozen=True)
+class Standings:
+    entries: list[Entry]
+    fields: list[Field]
+    pairs: list[Comparison]
+    failures: Mapping[str, str]  # each failed cell's label, and why it failed
+
+    @property
+    def notes(self) -> list[str]:
+        """How to read the table."""
+        notes = []
+        if count := len(self.pairs):
+            allowing = f", allowing for {count:,} comparisons (Holm)" if count > 1 else ""
+            notes.append(
+                "Differences are in points, paired on shared problems, with 95% intervals. "
+                f"Tied: not told apart at the 5% level{allowing}."
+            )
+        if len(self.fields) > 1:
+            notes.append("Runs that share no problem are not paired.")
+        return notes
+
+    def as_json(self) -> dict[str, Any]:
+        runs = [
+            {
+                "label": entry.label,
+                "folder": str(entry.run.folder),
+                "accuracy": asdict(entry.accuracy),
+                "cut_off": entry.cut_off,
+                "no_answer": entry.shares["no_answer"],
+                "caveats": entry.caveats,
+            }
+            for entry in self.entries
+        ]
+        pairs = [
+            {
+                "first": self.entries[pair.first].label,
+                "second": self.entries[pair.second].label,
+                "difference": asdict(pair.difference),
+                **{key: getattr(pair, key) for key in ("wins", "losses", "tied")},
+                "p_value": pair.p_value,
+                "adjusted_p_value": pair.adjusted_p_value,
+            }
+            for pair in self.pairs
+        ]
+        failures = dict(self.failures)
+        return {"format_version": FORMAT_VERSION, "runs": runs, "pairs": pairs, "failed": failures}
+
+
+def compare_runs(
+    runs: Sequence[Run],
+    labels: Sequence[str] | None = None,
+    failures: Mapping[str, str] | None = None,
+) -> Standings:
+    """Score and pair `runs`. Without `labels`, each is named by what sets it apart."""
+    entries = [
+        Entry(number, label, run, accuracy(run.samples), outcome_shares(run.samples))
+        for number, (label, run) in enumerate(
+            zip(labels or distinct_labels(runs), runs, strict=True), start=1
+        )
+    ]
+    pairs = compare([run.samples for run in runs]) if len(runs) > 1 else []
+    for pair in pairs:
+        entries[pair.first].against[pair.second + 1] = pair
+        entries[pair.second].against[pair.first + 1] = pair.reversed()
+    return Standings(entries, _fields(entries), pairs, failures or {})
+
+
+def _fields(entries: list[Entry]) -> list[Field]:
+    unplaced = {entry.number: entry for entry in entries}
+    fields = []
+    while unplaced:
+        linked = [unplaced.pop(min(unplaced))]
+        for entry in linked:  # The list grows as it is walked.
+            linked += [unplaced.pop(number) for number in entry.against if number in unplaced]
+        fields.append(Field(sorted(linked, key=lambda e: (-e.accuracy.mean, e.number))))
+    return fields

@@ -1,0 +1,154 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from evalharness.report import packing
+from evalharness.report.page import write_comparison_page, write_ranking_page, write_run_page
+from evalharness.report.standings import compare_runs
+from evalharness.results.run_folder import write_run
+
+MARKUP = '</script><img src="x" onerror="document.title=1"><b>[red]{{ 7 * 7 }}</b>'
+
+
+def saved_run(folder, verdicts, model="small", data="sums", response="So $x^2$ is it."):
+    rows = [
+        {"id": f"p{i}", "sample": 0, "problem": f"Problem {i}", "problem_hash": f"{data}{i}"}
+        | {"response": f"{response} Reply {i}.", "gold": "1", "answer": "1" if ok else "2"}
+        | {"correct": bool(ok), "outcome": "correct" if ok else "wrong", "response_tokens": i}
+        | {"subject": ["algebra", "geometry"][i % 2]}
+        for i, ok in enumerate(verdicts)
+    ]
+    folder.mkdir(parents=True)
+    return write_run(folder, "", {"model": model, "dataset": data, "total_problems": 200}, rows)
+
+
+def command(*overrides, cwd):
+    line = [sys.executable, "-m", "evalharness.report", *overrides]
+    return subprocess.run(line, cwd=cwd, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium")):
+        pytest.skip("install chromium to test the pages in a browser")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that fails the test on a script error or on any request but the page's own."""
+    tab, faults = browser.new_page(), []
+    tab.set_default_timeout(15_000)
+    tab.on("pageerror", lambda error: faults.append(error))
+    tab.on("request", lambda r: r.url.endswith("report.html") or faults.append(r.url))
+    yield tab
+    tab.close()
+    assert not faults
+
+
+def listed(page, section="samples"):
+    page.wait_for_selector(f"#{section} .rows[aria-busy=false]", state="attached")
+    return page.inner_text(f"#{section} output")
+
+
+def test_filters_search_and_paging(page, tmp_path):
+    page.goto(write_run_page(saved_run(tmp_path / "a", [1, 1, 0] * 50)).as_uri())
+    assert page.inner_text("#accuracy") == "66.7% ± 3.9"
+    assert "first 150 of 200" in page.inner_text("#scores")
+    assert listed(page) == "1–20 of 150 samples"
+    page.click("#samples [data-step='1']")
+    assert listed(page) == "21–40 of 150 samples"
+    page.select_option("[name=outcome]", "wrong")
+    page.select_option("[data-facet]", "geometry")
+    assert listed(page) == "1–20 of 25 samples"
+    page.fill("[name=search]", "REPLY 149.")
+    assert listed(page) == "1 sample"
+    page.click("#samples .row summary")
+    assert page.inner_text("#samples .response mark") == "Reply 149."
+
+
+def test_text_stays_text_and_only_formulas_are_typeset(page, tmp_path):
+    response = MARKUP + r" costs $5 or $6. $\bad{$ $\href{https://a.invalid}{b}$ \(\frac12\)"
+    page.goto(write_run_page(saved_run(tmp_path / "a", [1], MARKUP, response=response)).as_uri())
+    page.click("#samples .row summary")
+    page.wait_for_selector("#samples .response mfrac")
+    assert page.inner_text("h1") == MARKUP
+    assert page.inner_text(".response").startswith(MARKUP + r" costs $5 or $6. $\bad{$")
+    assert page.locator("img, .response [href]").count() == 0
+    page.uncheck("[name=typeset]")
+    page.click("#samples .row summary")
+    assert page.text_content(".response") == f"{response} Reply 0."
+
+
+def test_two_runs_show_their_differences_side_by_side(page, tmp_path):
+    runs = [
+        saved_run(tmp_path / "a", [1, 1, 1, 0], "new", response="Left"),
+        saved_run(tmp_path / "b", [1, 0, 0, 1], "old", response="Right"),
+    ]
+    standings = compare_runs(runs, failures={"third": "no weights"})
+    page.goto(write_comparison_page(tmp_path, standings).as_uri())
+    assert listed(page, "differences").startswith("3 problems. Of 4 shared, left is better on 2")
+    page.wait_for_selector(".sides")
+    assert page.locator(".sides .response").all_inner_texts() == ["Left Reply 1.", "Right Reply 1."]
+    assert "no weights" in page.inner_text("#failures")
+
+
+def test_light_and_dark(page, tmp_path):
+    page.goto(write_run_page(saved_run(tmp_path / "a", [1])).as_uri())
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(background) != light
+    page.click("#theme")
+    assert page.evaluate(background) == light
+
+
+def test_a_page_past_its_limit_keeps_the_ends_and_says_so(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "MAX_CHARACTERS", 200)
+    page.goto(write_run_page(saved_run(tmp_path / "a", [1], response="z" * 991)).as_uri())
+    page.click("#samples .row summary")
+    assert page.inner_text(".response").endswith(f"900 characters left out …]\n{'z' * 41} Reply 0.")
+    assert "too large for one page" in page.inner_text("#samples")
+
+
+def test_a_ranking_shows_ranks_flags_and_only_web_links(page, tmp_path):
+    def row(rank, model, trace):
+        score = {"accuracy": 0.18, "stderr": None, "trace": trace, "z": 1.0, "flags": ["drifted"]}
+        sure = {"rank_interval": [1, 2], "chance_first": 0.5, "scores": {"b": score}}
+        return {"rank": rank, "model": model, "raw_avg": 0.18, "normalized": -1.0, **sure}
+
+    ranking = {
+        "by": "model",
+        "benchmarks": [{"name": "b", "title": "B", "protocol": "all"}],
+        "ranked": [row(1, MARKUP, "javascript:void(0)"), row(2, "two", "https://a.invalid/t")],
+        "incomplete": [{"model": "three", "scores": {}, "gaps": {"b": ["no run"]}}],
+        "uncertainty": {"level": 0.95, "basis": "Reported errors."},
+    }
+    page.goto(write_ranking_page(tmp_path, ranking).as_uri())
+    assert all(text in page.inner_text("#ranked") for text in (MARKUP, "18.00", "−1.00", "1–2"))
+    assert page.locator("ol li").all_inner_texts() == ["drifted", "no run"]
+    assert page.get_by_role("link", name="trace").get_attribute("href") == "https://a.invalid/t"
+
+
+def test_the_command_pairs_what_it_can(tmp_path):
+    saved_run(tmp_path / "José/lr=1", [1] * 30, "[red]good")
+    saved_run(tmp_path / "José/lr=2", [0] * 20 + [1] * 10, "bad")
+    saved_run(tmp_path / "other", [1] * 30, "bad", data="words")
+    done = command("inputs=[José,oth*,José/lr=1]", "out=out", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert all(text in done.stdout for text in ("[red]good", "−66.7", "not paired"))
+    (pair,) = json.loads((tmp_path / "out/comparison.json").read_text())["pairs"]
+    assert (pair["wins"], pair["losses"], pair["tied"]) == (20, 0, False)
+
+
+@pytest.mark.parametrize(("inputs", "cause"), [("[gone]", "no folder"), ("[.]", "no finished run")])
+def test_the_command_names_bad_inputs(tmp_path, inputs, cause):
+    done = command(f"inputs={inputs}", cwd=tmp_path)
+    assert done.returncode == 1
+    assert cause in done.stderr
+    assert not list(tmp_path.iterdir())

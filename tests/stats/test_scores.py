@@ -1,0 +1,121 @@
+from fractions import Fraction
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from evalharness.grade import equivalent
+from evalharness.stats.budget import budget_curve, lower_caps
+from evalharness.stats.paired import compare, flipped_verdicts, holm
+from evalharness.stats.repeats import majority, pass_at_k, repeat_scores
+from evalharness.stats.scores import accuracy, breakdowns, estimate
+
+
+def rows_of(verdicts, data="a"):
+    return [
+        {"id": str(i), "sample": j, "problem_hash": f"{data}{i}", "gold": "1", "answer": str(+ok)}
+        | {"correct": ok, "outcome": "correct" if ok else "wrong"}
+        for i, samples in enumerate(np.asarray(verdicts, bool).tolist())
+        for j, ok in enumerate(samples)
+    ]
+
+
+def test_the_error_is_clustered_by_problem():
+    verdicts = np.random.default_rng(0).random((40, 8)) < np.linspace(0, 1, 40)[:, None]
+    score = accuracy(rows_of(verdicts))
+    assert (score.mean, score.stderr) == pytest.approx(
+        (verdicts.mean(), stats.sem(verdicts.mean(1)))
+    )
+
+
+def test_greedy_repeats_add_nothing():
+    once = np.random.default_rng(0).random((30, 1)) < 0.4
+    copies = rows_of(once.repeat(16, axis=1))
+    assert accuracy(copies) == accuracy(rows_of(once))
+    assert repeat_scores(copies, equivalent, greedy=True) == {}
+
+
+@pytest.mark.parametrize("problems", [30, 500])
+@pytest.mark.parametrize("samples", [1, 16])
+@pytest.mark.parametrize(("a", "b"), [(0.03, 1), (0.3, 0.3), (5, 5), (2, 0.2)])
+def test_intervals_cover_the_truth(problems, samples, a, b):
+    random = np.random.default_rng(0)
+    scores = random.binomial(samples, random.beta(a, b, (300, problems))) / samples
+    found = [estimate(one) for one in scores.tolist()]
+    assert np.mean([one.low <= a / (a + b) <= one.high for one in found]) >= 0.925
+
+
+@pytest.mark.parametrize(("problems", "samples"), [(30, 1), (30, 8), (300, 1)])
+def test_paired_intervals_cover_the_truth(problems, samples):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        ease = random.beta(0.5, 0.5, (problems, 1))
+        runs = [rows_of(random.random((problems, samples)) < ease * skill) for skill in (1, 0.8)]
+        difference = compare(runs)[0].difference
+        covered.append(difference.low <= 0.1 <= difference.high)
+    assert np.mean(covered) >= 0.925
+
+
+def test_equal_runs_are_seldom_told_apart_however_many():
+    random = np.random.default_rng(0)
+    sweeps = ([rows_of(random.random((60, 1)) < 0.5) for _ in range(8)] for _ in range(100))
+    assert sum(not all(pair.tied for pair in compare(runs)) for runs in sweeps) <= 7
+
+
+def test_holm_steps_down():
+    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+def test_runs_pair_by_content_and_only_on_what_they_share():
+    first, second = rows_of([[1]] * 10), rows_of([[0]] * 8 + [[1]] * 12)[::-1]
+    regolded = [row | {"gold": "2"} for row in first]
+    (pair,) = compare([first, second, rows_of([[1]] * 10, data="b"), regolded])
+    assert (pair.difference.problems, pair.difference.mean, pair.tied) == (10, 0.8, False)
+    assert pair.reversed().difference.high == pytest.approx(-pair.difference.low)
+    assert flipped_verdicts(first, second) == (8, 10)
+
+
+def test_pass_at_k_is_the_mean_over_subsets():
+    for right in range(7):
+        for k in range(1, 7):
+            subsets = [any(one) for one in combinations([1] * right + [0] * (6 - right), k)]
+            assert pass_at_k(6, right, k) == pytest.approx(np.mean(subsets))
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        (["1", "1", "0.5", "1/2", r"\frac{1}{2}"], 0),
+        (["1", "1", "2", "3", "4"], 1),
+        (["1", "2", "3", None, None], Fraction(1, 3)),
+        ([None, None], 0),
+    ],
+)
+def test_votes_are_grouped_by_equivalence(answers, expected):
+    votes = [{"answer": answer, "correct": answer == "1"} for answer in answers]
+    assert majority(votes, equivalent) == pytest.approx(float(expected))
+
+
+def test_breakdowns_skip_columns_that_group_nothing():
+    rows = rows_of([[1], [0], [1], [1]])
+    for row, level in zip(rows, [10, 10, 2, None], strict=True):
+        row.update(level=level, url=row["id"], split="test", tags=["a"])
+    ((column, groups),) = breakdowns(rows, ["level", "url", "split", "tags"]).items()
+    assert column == "level"
+    assert [(g.value, g.accuracy.mean) for g in groups] == [("2", 1), ("10", 0.5), ("(none)", 1)]
+
+
+def test_the_budget_curve_counts_the_end_token_and_grades_only_cut_rows():
+    token_ids = [[0] * 16, [0] * 17, [1] * 40]
+
+    def grade_cut(cut):
+        return ["correct" if text == "1" * 32 else "truncated" for _, text in cut]
+
+    def decode(batch):
+        return ["".join(map(str, ids)) for ids in batch]
+
+    curve = budget_curve(rows_of([[1], [1], [0]]), token_ids, 64, decode, grade_cut)
+    found = {point.max_new_tokens: round(3 * point.accuracy.mean) for point in curve}
+    assert found == {8: 0, 16: 1, 32: 3, 64: 2}
+    assert lower_caps(32_768) == [2**power for power in range(7, 15)]
