@@ -77,7 +77,8 @@ def _clip(text: str, allowance: int) -> str:
     if len(text) <= allowance:
         return text
     half = allowance // 2
-    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[len(text) - half :]}"
+    gap = f"\n[… {len(text) - 2 * half:,} characters left out …]\n"
+    return text[:half] + gap + text[len(text) - half :]
 
 
 def _compress(value: object) -> str:

@@ -1,7 +1,9 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -27,7 +29,8 @@ def saved_run(folder, verdicts, model="small", data="sums", response="So $x^2$ i
 
 def command(*overrides, cwd):
     line = [sys.executable, "-m", "evalharness.report", *overrides]
-    return subprocess.run(line, cwd=cwd, capture_output=True, text=True)
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    return subprocess.run(line, cwd=cwd, env=env, capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")

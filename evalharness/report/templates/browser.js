@@ -103,7 +103,7 @@ function sampleRow(sample, view) {
     sample.id,
     repeated && `sample ${sample.sample}`,
     index.runs.length > 1 && index.runs[sample.run],
-    ...sample.facets.filter((value) => value !== "(none)"),
+    ...sample.facets.map((value, i) => value !== "(none)" && `${facets[i].dataset.facet} ${value}`),
   ]);
   const answers = [answerLine("Answer", sample.answer, view), answerLine("Gold", sample.problem.gold, view)];
   return row(
