@@ -45,7 +45,7 @@ def pack_samples(entries: Sequence[Entry], facets: Sequence[str]) -> Packed:
 
 def _index(entries: Sequence[Entry], facets: Sequence[str]) -> dict[str, Any]:
     numbers: dict[Hashable, int] = {}
-    problems = []
+    problems: list[list[str]] = []
 
     def problem_number(entry: Entry, row: Row) -> int:
         key = pairing_key(row) or (entry.number, row["id"])

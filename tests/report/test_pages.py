@@ -88,6 +88,20 @@ def test_text_stays_text_and_only_formulas_are_typeset(page, tmp_path):
     assert page.text_content(".response") == f"{response} Reply 0."
 
 
+@pytest.mark.parametrize(
+    ("response", "formulas"),
+    [
+        (r"for $n = 2,$ 3, $\dots,$ 7. Find $ p(8) $.", ["n = 2,", r"\dots,", " p(8) "]),
+        (r"$20-$6 = $<<20-6=14>>14, or $ 5 and $ 6, so \boxed{14}", [r"\boxed{14}"]),
+    ],
+)
+def test_prices_are_told_from_formulas(page, tmp_path, response, formulas):
+    page.goto(write_run_page(saved_run(tmp_path / "a", [1], response=response)).as_uri())
+    page.click("#samples .row summary")
+    page.wait_for_selector(".response .formula:last-of-type math")
+    assert page.locator(".response annotation").all_text_contents() == formulas
+
+
 def test_two_runs_show_their_differences_side_by_side(page, tmp_path):
     runs = [
         saved_run(tmp_path / "a", [1, 1, 1, 0], "new", response="Left"),

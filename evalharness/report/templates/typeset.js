@@ -12,7 +12,7 @@ const FORMULA = new RegExp(
     String.raw`(?<block>\\begin\{(?<name>align\*?|equation\*?|gather\*?)\}${BODY}\\end\{\k<name>\})\n?`,
     // Prices are not formulas: a pair of dollars is padded on both sides or on neither, and no
     // digit follows it.
-    String.raw`(?<!\\)\$(?<inline>(?! )(?:\\.|[^$\\\n]){1,500}(?<! )| (?:\\.|[^$\\\n]){1,500} )\$(?! ?\d|<<)`,
+    String.raw`(?<!\\)\$(?<inline>(?! )(?:\\.|[^$\\\n]){1,500}(?<! )| (?:\\.|[^$\\\n]){1,500} (?!\$ \d))\$(?!\d|<<)`,
     String.raw`(?<boxed>\\boxed${braces(3)})`,
   ].join("|"),
   "g",
@@ -37,6 +37,7 @@ function richText(text, view, oneLine = false) {
     const display = dollars ?? brackets ?? block;
     const node = formula(match[0], display ?? parens ?? inline ?? boxed, !!display && !oneLine);
     fragment.append(marked(text.slice(done, match.index), view.pattern), node);
+    if (display && oneLine) fragment.append(" ");
     done = match.index + match[0].length;
   }
   fragment.append(marked(text.slice(done), view.pattern));
