@@ -14,6 +14,9 @@ class EngineSettings:
     kernels: str = "fast"  # or "plain": torch alone
     gpu_memory: float = 0.9
     cache_tokens: int | None = None  # a limit on the KV cache, below what memory allows
+    backend: str = "native"  # or "transformers"
+    adapter: str | None = None  # a LoRA adapter's folder
+    trust_remote_code: bool = False
 
 
 def cache_folder() -> Path:
