@@ -24,6 +24,8 @@ compile: false
 kernels: fast
 gpu_memory: 0.9
 cache_tokens: null
+gpus: 1
+ray_address: null
 
 runs: runs
 out: null

@@ -44,6 +44,12 @@ class ModelConfig:
     chat: bool | None = None  # None uses the chat template if there is one
     thinking: bool | None = None  # None leaves it to the template
     end_tokens: list[str] = field(default_factory=list)  # beside the checkpoint's own
+    backend: Literal["auto", "native", "transformers", "openai"] = "auto"
+    adapter: str | None = None
+    trust_remote_code: bool = False
+    base_url: str | None = None
+    api_key_env: str | None = None  # None sends no key, so none reaches a server unasked
+    concurrency: int = 32
 
     def __post_init__(self) -> None:
         _require(bool(self.path.strip()), "model.path is empty. Give a Hub id or a folder.")
@@ -70,6 +76,10 @@ class DatasetConfig:
     problem_column: str | None = None
     answer_column: str | None = None
     id_column: str | None = None
+    choices_column: str | None = None
+    shuffle_choices: bool = False
+    scoring: Literal["generate", "likelihood"] = "generate"
+    grader: str | None = None  # None is `letter` for problems with choices, and else `math`
     built_in: bool = False  # the starter problems
 
     def __post_init__(self) -> None:
@@ -121,13 +131,22 @@ class EvaluateConfig:
     kernels: Literal["fast", "plain"]
     gpu_memory: float
     cache_tokens: int | None
+    gpus: int
+    ray_address: str | None
     runs: str
     out: str | None
     reuse: bool
 
     def __post_init__(self) -> None:
         floors = dict.fromkeys(["limit", "samples", "max_new_tokens", "batch_size"], 1)
-        floors |= {"cache_tokens": 1, "shots": 0, "temperature": 0, "top_k": 0, "seed": 0}
+        floors |= {
+            "cache_tokens": 1,
+            "gpus": 1,
+            "shots": 0,
+            "temperature": 0,
+            "top_k": 0,
+            "seed": 0,
+        }
         for key, floor in floors.items():
             value = getattr(self, key)
             if isinstance(value, int | float):
