@@ -2,11 +2,12 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from evalharness.checkpoint.locate import Checkpoint, locate
-from evalharness.config.evaluate import ModelConfig
+from evalharness.config.evaluate import EvaluateConfig, ModelConfig
 from evalharness.errors import UserError
+from evalharness.generate.hardware import choose_device, choose_dtype
 from evalharness.generate.settings import EngineSettings
 from evalharness.grade.pool import GradingPool
 from evalharness.results.fingerprint import Stamp, stamp
@@ -38,21 +39,26 @@ class Workbench:
             self._checkpoint = key, locate(model.path, model.revision)
         return self._checkpoint[1]
 
-    def engine(self, folder: Path, stamps: list[Stamp], settings: EngineSettings) -> "Engine":
-        """An open engine with the weights that had these `stamps` when they were hashed."""
-        from evalharness.generate.engine import Engine
+    def hardware(self, config: EvaluateConfig) -> tuple[str, str]:
+        """The device and dtype that `config` comes to, where its engines will run."""
+        device = choose_device(config.device)
+        return device, choose_dtype(config.dtype, device)
 
-        if self._engine is None or self._engine[0] != (stamps, settings):
+    def engine(
+        self,
+        folder: Path,
+        stamps: list[Stamp],
+        settings: EngineSettings,
+        gpus: int | Literal["all"] = 1,
+        ray_address: str | None = None,
+    ) -> "Engine":
+        """An open engine with the weights that had these `stamps` when they were hashed."""
+        key = (stamps, settings, gpus, ray_address)
+        if self._engine is None or self._engine[0] != key:
             self.release()
-            with contextlib.ExitStack() as on_failure:
-                engine = on_failure.enter_context(contextlib.closing(Engine(folder, settings)))
-                engine.open()
-                if stamps != [stamp(Path(path)) for path, *_ in stamps]:
-                    raise UserError(
-                        f"{folder} changed while it loaded. Run again once it is saved."
-                    )
-                on_failure.pop_all()
-            self._engine = (stamps, settings), engine
+            if (gpus, ray_address) != (1, None):
+                raise UserError("A run takes one device for now. Leave out gpus= and ray_address=.")
+            self._engine = key, open_engine(folder, stamps, settings)
         return self._engine[1]
 
     def release(self) -> None:
@@ -60,3 +66,16 @@ class Workbench:
         held, self._engine = self._engine, None
         if held:
             held[1].close()
+
+
+def open_engine(folder: Path, stamps: list[Stamp], settings: EngineSettings) -> "Engine":
+    """An engine in this process, which in a spread run is a worker."""
+    from evalharness.generate.engine import Engine
+
+    with contextlib.ExitStack() as on_failure:
+        engine = on_failure.enter_context(contextlib.closing(Engine(folder, settings)))
+        engine.open()
+        if stamps != [stamp(Path(path)) for path, *_ in stamps]:
+            raise UserError(f"{folder} changed while it loaded. Run again once it is saved.")
+        on_failure.pop_all()
+    return engine
