@@ -1,11 +1,12 @@
-"""A checkpoint's shape, from its config.json, and the files that hold its weights."""
+"""A checkpoint's shape, from its config.json."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalharness.checkpoint.files import read_json
+from evalharness.checkpoint.files import weight_files as weight_files
 from evalharness.errors import UserError
 
 FAMILIES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
@@ -28,10 +29,11 @@ class UnsupportedModel(UserError):
     """A sound checkpoint that our own model would compute wrongly."""
 
     def __init__(self, folder: Path, setting: str, value: object) -> None:
+        self.setting = f"{setting}={str(value)[:80]}"
         super().__init__(
-            f"{folder / 'config.json'} sets {setting}={str(value)[:80]}, which the engine does "
-            "not implement. It runs unquantised Llama, Qwen2 and Qwen3 checkpoints with full "
-            "attention and default, linear or llama3 rope."
+            f"{folder / 'config.json'} sets {self.setting}, which our engine lacks. It runs "
+            "unquantised Llama, Qwen2 and Qwen3 checkpoints with full attention and default, "
+            "linear or llama3 rope. With model.backend=auto, transformers runs the rest."
         )
 
 
@@ -68,7 +70,7 @@ class Architecture:
 
 
 def read_architecture(folder: Path) -> Architecture:
-    config = _read_json(folder / "config.json")
+    config = read_json(folder / "config.json")
     _refuse_unimplemented(folder, config)
     family = config["model_type"]
     try:
@@ -94,30 +96,6 @@ def read_architecture(folder: Path) -> Architecture:
         )
     except KeyError as key:
         raise UserError(f"{folder / 'config.json'} lacks {key}. Save the model again.") from None
-
-
-def weight_files(folder: Path) -> list[Path]:
-    """The single safetensors file, or the shards that the index names."""
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if single.is_file():
-        return [single]
-    if not index.is_file():
-        raise UserError(
-            f"{folder} has no {single.name} or {index.name}. "
-            "Save the weights as safetensors, as `save_pretrained` does."
-        )
-    names = sorted(set(_read_json(index).get("weight_map", {}).values()))
-    for name in names:
-        if not (folder / name).is_file():
-            raise UserError(f"{folder} lacks the shard {name}. Copy or download the model again.")
-    return [folder / name for name in names]
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise UserError(f"Cannot read {path}: {error}. Check model.path.") from None
 
 
 def _refuse_unimplemented(folder: Path, config: dict[str, Any]) -> None:

@@ -1,68 +1,179 @@
-"""From `model.path` to a folder on this machine."""
+"""From `model.path` and `model.adapter` to folders on this machine."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalharness.checkpoint.architecture import Architecture, read_architecture, weight_files
+from evalharness.checkpoint import support
+from evalharness.checkpoint.adapter import CONFIG as ADAPTER_CONFIG
+from evalharness.checkpoint.adapter import Adapter, read_adapter
+from evalharness.checkpoint.architecture import Architecture, read_architecture
+from evalharness.checkpoint.files import (
+    ADAPTER_WEIGHTS,
+    WEIGHTS,
+    first_file,
+    read_json,
+    refuse_rank_shards,
+    weight_files,
+)
 from evalharness.checkpoint.tokenizer import Tokenizer
 from evalharness.errors import UserError
 from evalharness.hub import Repo, is_hub_id
 
-_NEEDED = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _SMALL_FILES = (
-    *_NEEDED,
+    "config.json",
+    ADAPTER_CONFIG,
+    "tokenizer.json",
+    "tokenizer_config.json",
     "generation_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
-    "model.safetensors.index.json",
+)
+# Of each kind, the first pattern that a repository has is downloaded.
+_HUB_WEIGHTS = (
+    r"model[^/]*\.safetensors(\.index\.json)?",
+    r"pytorch_model[^/]*\.bin(\.index\.json)?",
 )
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
-    revision: str | None  # the Hub's commit
-    architecture: Architecture
+    folder: Path  # the whole model's: an adapter's base
+    revision: str | None  # the Hub's commit of `model.path`
     tokenizer: Tokenizer
+    adapter: Path | None
+    files: list[Path]  # all that decide its logits
+    native_gap: str | None  # the setting that our engine lacks, as `name=value`
+    context: int
+    vocab: int
+
+    @property
+    def backend(self) -> str:
+        return "transformers" if self.native_gap else "native"
+
+    @property
+    def architecture(self) -> Architecture:
+        return read_architecture(self.folder)
 
 
-def locate(path: str, revision: str | None) -> Checkpoint:
+def locate(path: str, revision: str | None, adapter: str | None = None) -> Checkpoint:
     """A folder wins over a Hub id, and a cached checkpoint is used without asking the Hub."""
+    folder, commit = _find("model.path", path, revision)
+    lora = read_adapter(_find("model.adapter", adapter, None)[0]) if adapter else None
+    if _is_adapter(folder):
+        if lora:
+            raise UserError(f"model.path={path} is an adapter too. Give the base model there.")
+        lora = read_adapter(folder)
+        folder = _base_of(lora)
+    elif not lora and first_file(folder, ADAPTER_WEIGHTS):
+        raise UserError(
+            f"{folder} holds both a whole model and an adapter. To apply the adapter, add "
+            f"model.adapter={path}. If it is merged already, move its files away."
+        )
+    gap = support.native_gap(folder)
+    config = read_json(folder / "config.json")
+    if lora and config.get("quantization_config"):
+        raise UserError(
+            f"{folder} is quantised, so an adapter can't be merged into it. Give the "
+            f"unquantised model: model.path=BASE_MODEL model.adapter={lora.folder}"
+        )
+    files = [folder / "config.json", *weight_files(folder), *(lora.files if lora else [])]
+    if config.get("auto_map"):
+        files += sorted(folder.glob("*.py"))
+    tokenizer = Tokenizer(_tokenizer_folder(folder, lora), folder)
+    return Checkpoint(
+        folder,
+        commit,
+        tokenizer,
+        lora.folder if lora else None,
+        files,
+        gap,
+        context=support.context_length(folder),
+        vocab=(lora.vocab() if lora else None) or support.vocab_size(folder) or tokenizer.size,
+    )
+
+
+def _find(key: str, path: str, revision: str | None) -> tuple[Path, str | None]:
+    """The folder of a model or an adapter, and its commit if it is the Hub's."""
     local = Path(path).expanduser()
     if local.exists():
-        return _read(_checked_folder(local), None)
+        return _checked_folder(key, local), None
     if any(character in path for character in "*?,"):
         raise UserError(f"There is no folder {path}. Add -m to sweep over several checkpoints.")
     if not is_hub_id(path):
-        raise UserError(f"model.path={path} is neither a folder nor a Hub id.")
-    repo = Repo("model", path, revision, f"give model.path= a folder (there is none at {path})")
+        raise UserError(f"{key}={path} is neither a folder nor a Hub id.")
+    repo = Repo("model", path, revision, f"give {key}= a folder (there is none at {path})")
     folder = repo.cached()
     if folder is None or not _is_whole(folder):
         folder = _download(repo)
-    return _read(folder, folder.name)
+    return folder, folder.name
 
 
-def _read(folder: Path, revision: str | None) -> Checkpoint:
-    return Checkpoint(folder, revision, read_architecture(folder), Tokenizer(folder))
+def _is_adapter(folder: Path) -> bool:
+    """Some trainers put the base model's config.json beside an adapter, but not its weights."""
+    return (folder / ADAPTER_CONFIG).is_file() and not first_file(folder, WEIGHTS)
 
 
-def _checked_folder(folder: Path) -> Path:
+def _base_of(adapter: Adapter) -> Path:
+    name = adapter.config.get("base_model_name_or_path")
+    way_out = f"Name it: model.path=BASE_MODEL model.adapter={adapter.folder}"
+    if not name:
+        raise UserError(f"{adapter.folder} is an adapter that names no base model. {way_out}")
+    try:
+        folder, _ = _find("base_model_name_or_path", name, adapter.config.get("revision"))
+    except UserError as error:
+        raise UserError(f"The adapter's base model was not found. {error} {way_out}") from None
+    if _is_adapter(folder):
+        raise UserError(f"The adapter's base, {name}, is an adapter too. {way_out}")
+    return folder
+
+
+def _tokenizer_folder(folder: Path, adapter: Adapter | None) -> Path:
+    """The nearest tokenizer. A trainer often saves it only above its `checkpoint-N` folders."""
+    for saved in [adapter.folder, folder] if adapter else [folder]:
+        if first_file(saved, ("tokenizer.json", "tokenizer_config.json")):
+            return saved
+        if (
+            re.fullmatch(r"checkpoint-\d+", saved.name)
+            and (saved.parent / "tokenizer.json").exists()
+        ):
+            return saved.parent
+    return folder
+
+
+def _checked_folder(key: str, folder: Path) -> Path:
     if not folder.is_dir():
-        raise UserError(f"model.path={folder} is a file. Give the checkpoint's folder.")
-    if (folder / "config.json").is_file():
+        raise UserError(f"{key}={folder} is a file. Give the checkpoint's folder.")
+    if (folder / ADAPTER_CONFIG).is_file():
         return folder.absolute()
-    if (folder / "adapter_config.json").is_file():
-        raise UserError(f"{folder} is an adapter. Merge it into its base model and save that.")
-    inner = next(folder.glob("*/config.json"), None)
-    advice = f"Did you mean {inner.parent}?" if inner else "Give a folder from save_pretrained."
-    raise UserError(f"{folder} has no config.json. {advice}")
+    has_config = (folder / "config.json").is_file()
+    if has_config and first_file(folder, WEIGHTS):
+        return folder.absolute()
+    inner = _inner_checkpoints(folder)
+    if not inner:
+        refuse_rank_shards(folder)
+    advice = f"Did you mean {inner[-1]}?" if inner else "Give a folder from save_pretrained."
+    if len(inner) > 1:
+        advice += f" For all {len(inner)} checkpoints in it, sweep over them with -m."
+    lacking = "model.safetensors or other weights" if has_config else "config.json"
+    raise UserError(f"{folder} has no {lacking}. {advice}")
+
+
+def _inner_checkpoints(folder: Path) -> list[Path]:
+    """Those saved below this folder, with the last step last."""
+    names = (*WEIGHTS, *ADAPTER_WEIGHTS)
+    found = {file.parent for name in names for file in folder.glob(f"*/{name}")}
+    return sorted(found, key=lambda path: ([*map(int, re.findall(r"\d+", path.name))], path))
 
 
 def _is_whole(folder: Path) -> bool:
     with contextlib.suppress(UserError):
-        needed = [folder / name for name in _NEEDED] + weight_files(folder)
+        if _is_adapter(folder):
+            return first_file(folder, ADAPTER_WEIGHTS) is not None
+        needed = [folder / "config.json", folder / "tokenizer.json", *weight_files(folder)]
+        needed.append(folder / "tokenizer_config.json")
         return all(path.is_file() for path in needed)
     return False
 
@@ -70,8 +181,13 @@ def _is_whole(folder: Path) -> bool:
 def _download(repo: Repo) -> Path:
     """Weights come last: their presence marks a whole download, and we may refuse the config."""
     names = [file.rfilename for file in repo.info().siblings]
-    weights = [name for name in names if name.startswith("model") and name.endswith(".safetensors")]
-    if "config.json" not in names or not weights:
-        raise UserError(f"{repo.id} lacks config.json or safetensors weights, which we need.")
-    read_architecture(repo.download([name for name in _SMALL_FILES if name in names]))
-    return repo.download([name for name in weights if "/" not in name])
+    matches = ([name for name in names if re.fullmatch(kind, name)] for kind in _HUB_WEIGHTS)
+    whole = next(filter(None, matches), [])
+    weights = whole + [name for name in ADAPTER_WEIGHTS if name in names][:1]
+    if not weights or ("config.json" if whole else ADAPTER_CONFIG) not in names:
+        raise UserError(f"{repo.id} lacks config.json or PyTorch weights, which we need.")
+    folder = repo.download([name for name in _SMALL_FILES if name in names])
+    if whole and support.native_gap(folder) and read_json(folder / "config.json").get("auto_map"):
+        # Fetching runs nothing: only model.trust_remote_code does.
+        weights = [name for name in names if re.fullmatch(r"[^/]+\.py", name)] + weights
+    return repo.download(weights)

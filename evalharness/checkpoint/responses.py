@@ -15,6 +15,21 @@ def opens_thinking(prompt: str) -> bool:
     return prompt.rstrip().endswith(_OPEN)
 
 
+def thinking_block(reasoning: str, closed: bool) -> str:
+    return f"{_OPEN}\n{reasoning.strip()}" + (f"\n{_CLOSE}\n\n" if closed else "")
+
+
+def find_stop(text: str, stops: Sequence[str], thinking_open: bool) -> tuple[int | None, bool]:
+    """Where the first stop string outside thinking starts, and whether thinking is open."""
+    next_mark = re.compile("|".join(map(re.escape, [_OPEN, *stops])))
+    position, thinking = 0, thinking_open
+    while found := (_CLOSED if thinking else next_mark).search(text, position):
+        if not thinking and found[0] != _OPEN:
+            return found.start(), False
+        position, thinking = found.end(), not thinking
+    return None, thinking
+
+
 class StopStrings:
     """A `StopRule` for responses that start inside thinking, or for those that don't."""
 
@@ -22,7 +37,6 @@ class StopStrings:
         self.stops = tuple(stops)
         self.thinking_open = thinking_open
         self._decode = tokenizer.decode
-        self._next_mark = re.compile("|".join(map(re.escape, [_OPEN, *stops])))
         # Every token holds at least a byte, so this many tokens span any of the marks.
         self._window = max(len(mark.encode()) for mark in [_CLOSE, *stops]) + 2
         self._last_characters = {mark[-1] for mark in [_CLOSE, *stops]} | {"\ufffd"}
@@ -56,10 +70,4 @@ class StopStrings:
         return not self._last_characters.isdisjoint(self._decode([token, token]))
 
     def _scan(self, text: str) -> tuple[int | None, bool]:
-        """Where the first stop string outside thinking starts, and whether thinking is open."""
-        position, thinking = 0, self.thinking_open
-        while found := (_CLOSED if thinking else self._next_mark).search(text, position):
-            if not thinking and found[0] != _OPEN:
-                return found.start(), False
-            position, thinking = found.end(), not thinking
-        return None, thinking
+        return find_stop(text, self.stops, self.thinking_open)

@@ -1,19 +1,20 @@
 """Text to tokens and back, with the checkpoint's chat template and end tokens."""
 
 import functools
-import json
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import tokenizers
 
 from evalharness.checkpoint.chat_template import ChatTemplate
+from evalharness.checkpoint.files import read_json
 from evalharness.errors import UserError
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model_folder: Path | None = None) -> None:
+        """`model_folder` holds the weights, where they were saved apart from the tokenizer."""
         self.file = folder / "tokenizer.json"
         if not self.file.is_file():
             raise UserError(
@@ -28,13 +29,18 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.no_padding()
         self._folder = folder
-        self._config = _read_json(folder / "tokenizer_config.json")
-        named = _read_json(folder / "special_tokens_map.json") | self._config
+        self._model_folder = model_folder or folder
+        self._config = read_json(folder / "tokenizer_config.json")
+        named = read_json(folder / "special_tokens_map.json") | self._config
         self._special = {
             name: token["content"] if isinstance(token, dict) else token
             for name, token in named.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
+
+    @property
+    def size(self) -> int:
+        return self._backend.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Exactly these texts, with no token added."""
@@ -57,7 +63,7 @@ class Tokenizer:
         file = self._folder / "chat_template.jinja"
         source = file.read_text(encoding="utf-8") if file.is_file() else None
         source = source or self._config.get("chat_template")
-        source = source or _read_json(self._folder / "chat_template.json").get("chat_template")
+        source = source or read_json(self._folder / "chat_template.json").get("chat_template")
         if isinstance(source, list):
             source = {entry["name"]: entry["template"] for entry in source}.get("default")
         return ChatTemplate(source, self._special) if source else None
@@ -65,8 +71,10 @@ class Tokenizer:
     def end_ids(self, chat: bool, extra: Sequence[str] = ()) -> frozenset[int]:
         """Every end token that the checkpoint declares anywhere, and the user's `extra` ones."""
         ids: list[int | None] = []
-        for name in ("config.json", "generation_config.json"):
-            declared = _read_json(self._folder / name).get("eos_token_id")
+        folders, names = {self._folder, self._model_folder}, ("config", "generation_config")
+        for folder, name in itertools.product(folders, names):
+            config = read_json(folder / f"{name}.json")
+            declared = ((config.get("text_config") or {}) | config).get("eos_token_id")
             ids += declared if isinstance(declared, list) else [declared]
         if "eos_token" in self._special:
             ids.append(self._backend.token_to_id(self._special["eos_token"]))
@@ -89,10 +97,3 @@ class Tokenizer:
         added = self._backend.get_added_tokens_decoder().items()
         closers = (id for id, token in added if token.special and after.startswith(token.content))
         return next(closers, None) if found else None
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{path} is not a valid JSON object: {error}") from None

@@ -1,0 +1,68 @@
+"""The files of a saved model: its JSON, its weights, and the names of its tensors."""
+
+import json
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from evalharness.errors import UserError
+
+# In the order that transformers prefers them.
+WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+
+# What torch.compile, DDP, FSDP and activation checkpointing add to the names of what they wrap.
+WRAPPERS = r"(?<!\w)(?:(?:_orig_mod|module|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.)+"
+
+_SPLIT_BY_RANK = {
+    "zero_to_fp32.py": "DeepSpeed's ZeRO shards. Join them with its zero_to_fp32.py",
+    "pytorch_model_fsdp*": "FSDP's own files. Join them with `accelerate merge-weights`",
+    "*.distcp": "FSDP's own files. Join them with `accelerate merge-weights`",
+    "model_world_size_*.pt": "verl's shards. Join them with `python -m verl.model_merger merge`",
+}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The file's object, or an empty one if there is no file."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"Cannot read {path} as a JSON object: {error}") from None
+
+
+def first_file(folder: Path, names: Collection[str]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The single file of weights, or the shards that the index names."""
+    found = first_file(folder, WEIGHTS)
+    if found is None:
+        refuse_rank_shards(folder)
+        raise UserError(
+            f"{folder} has no model.safetensors, pytorch_model.bin or index of their shards. "
+            "Save the weights with `save_pretrained`, or wait until the trainer has."
+        )
+    if found.suffix != ".json":
+        return [found]
+    names = sorted(set(read_json(found).get("weight_map", {}).values()))
+    for name in names:
+        if not (folder / name).is_file():
+            raise UserError(f"{folder} lacks the shard {name}. Copy or download the model again.")
+    return [folder / name for name in names]
+
+
+def refuse_rank_shards(folder: Path) -> None:
+    for pattern, advice in _SPLIT_BY_RANK.items():
+        if any(folder.glob(pattern)):
+            raise UserError(f"{folder} holds {advice}, and evaluate the result.")
+
+
+def unwrapped(tensor_name: str) -> str:
+    return re.sub(WRAPPERS, "", tensor_name)

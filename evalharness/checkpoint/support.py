@@ -1,0 +1,81 @@
+"""Which back end runs a checkpoint, and the sizes that any family's config.json gives."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from evalharness.checkpoint.architecture import FAMILIES, UnsupportedModel, read_architecture
+from evalharness.checkpoint.files import read_json
+from evalharness.errors import UserError
+
+INSTALL_TRANSFORMERS = 'pip install ".[transformers]" in the evalharness folder'
+NO_LIMIT = 2**20  # the context of a model that states none, such as one without positions
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+# Heads that predict no next token. transformers would put a random or a stale one in their place.
+_OTHER_HEADS = ("Classification", "ForMaskedLM", "ForQuestionAnswering", "ForRewardModel")
+
+
+def native_gap(folder: Path) -> str | None:
+    """The setting, as `name=value`, that our own engine lacks for this checkpoint."""
+    try:
+        read_architecture(folder)
+    except UnsupportedModel as error:
+        _refuse_other_kinds(folder)
+        return error.setting
+    return None
+
+
+def choose_backend(folder: Path, wanted: str, trust_remote_code: bool) -> str:
+    """`native` or `transformers`, for a `model.backend` that may be `auto`."""
+    gap, config = native_gap(folder), read_json(folder / "config.json")
+    if wanted == "native" or (wanted == "auto" and not gap):
+        read_architecture(folder)
+        return "native"
+    if not find_spec("transformers"):
+        cause = "model.backend=transformers"
+        if gap:
+            cause = f"{folder / 'config.json'} sets {gap}, which our engine lacks. It"
+        raise UserError(f"{cause} needs transformers: {INSTALL_TRANSFORMERS}.")
+    # transformers has always had these families, so their own code is there to differ from it.
+    if config.get("auto_map") and config["model_type"] in FAMILIES and not trust_remote_code:
+        raise untrusted_code(folder)
+    return "transformers"
+
+
+def untrusted_code(folder: Path) -> UserError:
+    return UserError(
+        f"{folder / 'config.json'} sets auto_map: the model comes with its own Python code. "
+        "Read that code, and set model.trust_remote_code=true to run it."
+    )
+
+
+def context_length(folder: Path) -> int:
+    config = _text_config(folder)
+    stated = next(filter(None, map(config.get, _CONTEXT_KEYS)), NO_LIMIT)
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if rope.get("rope_type", rope.get("type")) == "yarn":
+        original = rope.get("original_max_position_embeddings") or 0
+        return int(max(stated, original * (rope.get("factor") or 1)))
+    return int(stated) if stated > 0 else NO_LIMIT
+
+
+def vocab_size(folder: Path) -> int | None:
+    return _text_config(folder).get("vocab_size")
+
+
+def _text_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / "config.json")
+    return config | (config.get("text_config") or {})
+
+
+def _refuse_other_kinds(folder: Path) -> None:
+    config = read_json(folder / "config.json")
+    classes = config.get("architectures") or []
+    if not config.get("model_type"):
+        raise UserError(f"{folder / 'config.json'} lacks 'model_type'. Save the model again.")
+    if config.get("is_encoder_decoder") or any(name.endswith(_OTHER_HEADS) for name in classes):
+        raise UserError(
+            f"{folder / 'config.json'} sets architectures={classes}, which is not a decoder-only "
+            "language model. No back end runs it."
+        )

@@ -1,0 +1,1 @@
+"""The generators beside our own engine: transformers, and OpenAI-compatible servers."""

@@ -1,0 +1,114 @@
+"""An OpenAI-compatible server as a generator: text in, and text or an error out."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Literal
+from urllib.parse import urlsplit
+
+from evalharness.checkpoint.chat_template import Message
+from evalharness.errors import UserError
+from evalharness.generate.requests import FinishReason, Sampling
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    base_url: str  # there is no default address
+    model: str
+    api_key_env: str | None = None  # None sends no key
+    concurrency: int = 32
+    thinking: bool | None = None  # None leaves it to the server's chat template
+    timeout: float | None = None  # seconds for one attempt; None grows with the cap
+    retries: int = 4
+
+
+@dataclass(frozen=True)
+class TextRequest:
+    prompt: str | Sequence[Message]  # raw text to continue, or a chat's turns
+    max_new_tokens: int
+    seed: int = 0
+    stop: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    index: int  # of its request
+    text: str  # with any reasoning as a <think> block, and cut at a stop string
+    finish_reason: FinishReason | Literal["error"]
+    prompt_tokens: int | None = None  # as the server counts them, if it does
+    response_tokens: int | None = None
+    error: str | None = None  # set, with no text, when `finish_reason` is "error"
+
+
+class Server:
+    """Making one checks its settings and sends nothing."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        check_base_url(settings.base_url)
+        if settings.concurrency < 1:
+            raise UserError(f"model.concurrency must be 1 or more, not {settings.concurrency}.")
+        if not find_spec("openai"):
+            raise UserError(
+                "A server needs the openai client: "
+                'pip install ".[openai]" in the evalharness folder.'
+            )
+        self.settings = settings
+        self._key = _read_key(settings.api_key_env)
+
+    def generate(self, requests: Sequence[TextRequest], sampling: Sampling) -> Iterator[Reply]:
+        """Each reply as it ends. Raises `UserError` once no further request could succeed."""
+        from anyio.from_thread import start_blocking_portal
+
+        from evalharness.generate.backends.server_client import Client
+
+        client = Client(self.settings, self._key, sampling)
+        # The client's event loop has its own thread, so Ctrl-C can cancel requests in flight.
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
+            unsent = (portal.start_task_soon(client.ask, *each) for each in enumerate(requests))
+            in_flight = set(itertools.islice(unsent, self.settings.concurrency))
+            try:
+                while in_flight:
+                    ended, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
+                    # Replies that were paid for come before an error that stops the run.
+                    for future in sorted(ended, key=lambda one: one.exception() is not None):
+                        yield future.result()
+                    in_flight.update(itertools.islice(unsent, len(ended)))
+            finally:
+                for future in in_flight:
+                    future.cancel()
+
+
+def check_base_url(base_url: str) -> None:
+    """The address is saved with the results, so it may hold no secret, and is not echoed."""
+    try:
+        url = urlsplit(base_url)
+        sound = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound or re.search(r"\s", base_url):
+        raise UserError("model.base_url must be an address such as http://localhost:8000/v1.")
+    if "@" in url.netloc or url.query or url.fragment:
+        raise UserError(
+            "model.base_url is saved with the results, so it may hold no password or query. Put "
+            "the key in an environment variable, and give its name as model.api_key_env."
+        )
+
+
+def _read_key(variable: str | None) -> str | None:
+    if variable is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        # What was given may be the key itself.
+        is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z0-9]{1,12})*", variable) and len(variable) < 32
+        raise UserError(
+            f"model.api_key_env names {variable if is_a_name else 'a variable'}, which is not "
+            "set. Export the key, and give the variable's name, never the key itself."
+        )
+    if not re.fullmatch(r"[!-~]+", key):
+        raise UserError(f"The key in {variable} holds a space or a non-ASCII character.")
+    return key
