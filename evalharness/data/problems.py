@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalharness.config.evaluate import DatasetConfig
+from evalharness.data.choices import lettered
 from evalharness.data.rows import BadRow, Row, as_text, find_column
 from evalharness.errors import UserError
 
@@ -31,10 +32,17 @@ class Problem:
     gold: str
     solution: str  # what a few-shot example replies
     columns: dict[str, Any]  # the dataset's other columns
+    choices: tuple[str, ...] = ()  # with any, `gold` is the right one's letter
+    group: str = ""  # few-shot examples come from the problem's own group
+
+    @property
+    def statement(self) -> str:
+        """The whole problem: its text, and any choices under their letters."""
+        return f"{self.text}\n{lettered(self.choices)}" if self.choices else self.text
 
     @property
     def hash(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()[:16]
+        return hashlib.sha256(self.statement.encode()).hexdigest()[:16]
 
 
 def column_names(config: DatasetConfig) -> dict[str, list[str]]:

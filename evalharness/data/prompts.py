@@ -8,10 +8,12 @@ from pathlib import Path
 from evalharness.checkpoint.chat_template import ChatTemplate, Message
 from evalharness.checkpoint.tokenizer import Tokenizer
 from evalharness.config.evaluate import ModelConfig, PromptConfig
+from evalharness.data.choices import lettered
 from evalharness.data.problems import Problem
 from evalharness.errors import UserError
 
 PLACEHOLDER = "{problem}"
+CHOICES = "{choices}"
 # A tab or carriage return before a letter is what is left of \text or \right.
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)|(?<=[^\n\t])\t(?=[a-z])")
 
@@ -31,23 +33,36 @@ class Layout:
     chat: ChatTemplate | None
     thinking: bool | None  # None where there is no switch, or it is left alone
     shots_as_turns: bool
+    runs_on: bool = False  # an answer continues its prompt's last line
 
     def render(self, problem: Problem, examples: Sequence[Problem]) -> str:
+        turns = self.messages(problem, examples)
+        if self.chat:
+            return self.chat.render(turns, self.thinking)
+        return "\n\n".join(turn["content"] for turn in turns)
+
+    def messages(self, problem: Problem, examples: Sequence[Problem]) -> list[Message]:
+        examples = [example for example in examples if example.group == problem.group]
         turns: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
         for example in examples if self.shots_as_turns else []:
             turns.append({"role": "user", "content": self._ask(example)})
             turns.append({"role": "assistant", "content": example.solution})
         worked = [] if self.shots_as_turns else [self._answered(one) for one in examples]
         turns.append({"role": "user", "content": "\n\n".join([*worked, self._ask(problem)])})
-        if self.chat:
-            return self.chat.render(turns, self.thinking)
-        return "\n\n".join(turn["content"] for turn in turns)
+        return turns
 
     def _ask(self, problem: Problem) -> str:
-        return self.template.replace(PLACEHOLDER, problem.text)
+        if not (problem.choices and CHOICES in self.template):
+            return self.template.replace(PLACEHOLDER, problem.statement)
+        # Piece by piece, so that a problem's own text is never searched for a placeholder.
+        pieces = (
+            piece.replace(PLACEHOLDER, problem.text) for piece in self.template.split(CHOICES)
+        )
+        return lettered(problem.choices).join(pieces)
 
     def _answered(self, example: Problem) -> str:
-        gap = "" if self.template[-1].isspace() else " " if self.template[-1] == ":" else "\n"
+        last = self.template[-1]
+        gap = "" if last.isspace() else " " if last == ":" or self.runs_on else "\n"
         return self._ask(example) + gap + example.solution
 
 
@@ -96,21 +111,34 @@ def make_prompts(
     tokenizer: Tokenizer,
     context: int,
 ) -> list[Prompt]:
+    if CHOICES in layout.template and not problems[0].choices:
+        raise UserError(
+            f"The prompt has {CHOICES}, but the problems have none. "
+            "Choose another prompt=, or set dataset.choices_column=."
+        )
     texts = [layout.render(problem, examples) for problem in problems]
+    prompts = encode_prompts(texts, layout, tokenizer)
+    for problem, prompt in zip(problems, prompts, strict=True):
+        check_room(problem, len(prompt.token_ids), context, bool(examples))
+    return prompts
+
+
+def encode_prompts(texts: Sequence[str], layout: Layout, tokenizer: Tokenizer) -> list[Prompt]:
     if layout.chat and layout.system and layout.system.strip() not in texts[0]:
         raise UserError("This model's chat template drops system prompts. Remove prompt.system.")
     # A chat template writes its own BOS, and so may a user's template.
     start_ids = [] if layout.chat else tokenizer.start_ids
     start = tokenizer.decode(start_ids)
-    prompts = [
+    return [
         Prompt(text, ids) if text.startswith(start) else Prompt(start + text, start_ids + ids)
         for text, ids in zip(texts, tokenizer.encode(texts), strict=True)
     ]
-    for problem, prompt in zip(problems, prompts, strict=True):
-        if len(prompt.token_ids) >= context:
-            raise UserError(
-                f"The prompt for problem {problem.id} has {len(prompt.token_ids):,} tokens, which "
-                f"leaves no room in the model's context of {context:,}. "
-                f"{'Use fewer shots, or shorten' if examples else 'Shorten'} or remove the problem."
-            )
-    return prompts
+
+
+def check_room(problem: Problem, tokens: int, context: int, has_shots: bool) -> None:
+    if tokens >= context:
+        raise UserError(
+            f"The prompt for problem {problem.id} has {tokens:,} tokens, which "
+            f"leaves no room in the model's context of {context:,}. "
+            f"{'Use fewer shots, or shorten' if has_shots else 'Shorten'} or remove the problem."
+        )

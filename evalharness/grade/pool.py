@@ -7,18 +7,16 @@ Each is fed by one thread, which sleeps in a system call unless it has jobs or v
 import os
 import signal
 import subprocess
-import sys
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from evalharness.grade.verdict import Verdict
-
-_Job = tuple[str, str, bool, bool]  # response, gold, thinking_open, truncated
+from evalharness.grade.launch import python_module
+from evalharness.grade.verdict import Job, Verdict
 
 _BATCH = 64
 # A worker that uses no CPU (stopped, or swapped out) never meets its CPU limit.
@@ -38,7 +36,7 @@ class GradingPool:
     ) -> None:
         if workers < 1 or cpu_seconds <= 0:
             raise ValueError("a grading pool needs at least one worker and a positive time limit")
-        self._queue: SimpleQueue[tuple[_Job, Future[Verdict]] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Job, Future[Verdict]] | None] = SimpleQueue()
         self._workers = [_Worker(cpu_seconds, 19 if background else 0) for _ in range(workers)]
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
@@ -51,15 +49,26 @@ class GradingPool:
         self.close(wait=error_type is None)
 
     def submit(
-        self, response: str, gold: str, *, thinking_open: bool = False, truncated: bool = False
+        self,
+        response: str,
+        gold: str,
+        *,
+        thinking_open: bool = False,
+        truncated: bool = False,
+        grader: str = "math",
+        choices: Sequence[str] = (),
     ) -> Future[Verdict]:
-        """Queue a response and return at once. The future always ends with a verdict."""
+        """Queue a response and return at once. The future always ends with a verdict.
+
+        `grader` is `math`, `exact`, `letter`, or the import path of a function.
+        """
+        job = Job(response, gold, thinking_open, truncated, grader, tuple(choices))
         future: Future[Verdict] = Future()
         future.set_running_or_notify_cancel()
         with self._lock:
             if self._closed:
                 raise RuntimeError("this grading pool is closed")
-            self._queue.put(((response, gold, thinking_open, truncated), future))
+            self._queue.put((job, future))
             for worker in self._workers[len(self._threads) :]:
                 self._threads.append(
                     threading.Thread(target=self._feed, args=[worker], daemon=True)
@@ -91,9 +100,9 @@ class GradingPool:
                 future.set_result(verdict)
         worker.stop()
 
-    def _take_batch(self) -> list[tuple[_Job, Future[Verdict]]]:
+    def _take_batch(self) -> list[tuple[Job, Future[Verdict]]]:
         """Wait for one job and add those already queued. Empty once the pool has closed."""
-        batch: list[tuple[_Job, Future[Verdict]]] = []
+        batch: list[tuple[Job, Future[Verdict]]] = []
         with suppress(Empty):
             while len(batch) < _BATCH:
                 item = self._queue.get(block=not batch)
@@ -112,7 +121,7 @@ class _Worker:
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._abandoned = False
 
-    def grade(self, jobs: list[_Job], retry: bool = True) -> list[Verdict]:
+    def grade(self, jobs: list[Job], retry: bool = True) -> list[Verdict]:
         if self._abandoned:
             return [Verdict("error", None, "pool_closed")] * len(jobs)
         try:
@@ -147,12 +156,12 @@ class _Worker:
 
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
         ours, theirs = Pipe()
-        paths = [str(Path(__file__).parents[2]), *(str(path) for path in sys.path if path)]
-        arguments = map(str, (theirs.fileno(), os.getpid(), *self._limits))
+        arguments = theirs.fileno(), os.getpid(), *self._limits
+        command, environment = python_module("evalharness.grade.worker", *arguments)
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "evalharness.grade.worker", *arguments],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+                command,
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C is for the parent, which may still want its verdicts.

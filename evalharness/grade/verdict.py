@@ -1,12 +1,21 @@
-"""What grading gives back."""
+"""What grading takes and gives back."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 # Raise it with any change that can alter a verdict: stored runs record it.
 GRADER_VERSION = "1"
 
 Outcome = Literal["correct", "wrong", "no_answer", "truncated", "timeout", "error"]
+
+
+class Job(NamedTuple):
+    response: str
+    gold: str
+    thinking_open: bool
+    truncated: bool
+    grader: str
+    choices: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,8 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from evalharness.grade.grader import equivalent, grade
+from evalharness.grade.grader import equivalent
+from evalharness.grade.graders import BUILT_IN, find_grader
 
 MEMORY_LIMIT = 2 << 30
 
@@ -18,19 +19,27 @@ def serve(connection: Connection, parent: int, cpu_seconds: float) -> None:
         if not connection.poll(1):
             continue
         verdicts = []
-        for response, gold, thinking_open, truncated in connection.recv():
+        for job in connection.recv():
+            if job.grader not in BUILT_IN:
+                _limit_memory(None)  # Its libraries may map far more than they use, as torch does.
+            grader = find_grader(job.grader)  # An import is not on the response's clock.
             # SIGPROF ends the process even inside native code, and counts CPU time, not load.
             signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
-            verdicts.append(grade(response, gold, thinking_open=thinking_open, truncated=truncated))
+            verdicts.append(grader(job))
             signal.setitimer(signal.ITIMER_PROF, 0)
         connection.send(verdicts)
+
+
+def _limit_memory(limit: int | None) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_AS)
+    with suppress(ValueError, OSError):  # A lower limit is in force, or the system has none.
+        resource.setrlimit(resource.RLIMIT_AS, (limit or most, most))
 
 
 def main() -> None:
     descriptor, parent, cpu_seconds, niceness = sys.argv[1:]
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    with suppress(ValueError, OSError):  # A lower limit is in force, or the system has none.
-        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_LIMIT, MEMORY_LIMIT))
+    _limit_memory(MEMORY_LIMIT)
     # Load the parser first: at the lowest priority, a busy machine would take seconds over it.
     equivalent("x+1", "1+x")
     os.nice(int(niceness))

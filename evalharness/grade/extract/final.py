@@ -49,8 +49,17 @@ def final_answer(response: str, *, thinking_open: bool, truncated: bool) -> Extr
     return _extract(response, thinking_open, truncated)
 
 
+def own_part(response: str) -> str:
+    """A response up to where, having said something, it makes up another question."""
+    start = max(0, response.find("</think>"))
+    for question in islice(_NEW_QUESTION.finditer(response, start), _MOST_QUESTIONS):
+        if response[start : question.start()].removeprefix("</think>").strip():
+            return response[: question.start()]
+    return response
+
+
 def _extract(response: str, thinking_open: bool, truncated: bool) -> Extraction:
-    text = _after_thinking(response, thinking_open)
+    text = after_thinking(response, thinking_open)
     if text is None:
         return Extraction(None, "unclosed_thinking")
     text = _SPECIAL_TOKEN.sub("\n", text)
@@ -80,7 +89,8 @@ def _extract(response: str, thinking_open: bool, truncated: bool) -> Extraction:
     return Extraction(None, "no_statement")
 
 
-def _after_thinking(response: str, thinking_open: bool) -> str | None:
+def after_thinking(response: str, thinking_open: bool) -> str | None:
+    """What follows the last thinking block, or None if one is left open."""
     for opening, closing in _THINKING:
         _, closed, response = response.rpartition(closing)
         thinking_open = thinking_open and not closed

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Iterator
 
 from evalharness.grade.extract.sentences import (
     CHOICE,
@@ -55,16 +56,33 @@ _UNFINISHED = re.compile(
 def last_statement(text: str) -> str | None:
     """The value in the last sentence that announces an answer."""
     conditional = None
+    for rest, terse, is_conditional in _markers(text):
+        value = _announced(rest, terse)
+        if value and not is_conditional:
+            return value
+        conditional = conditional or value
+    return conditional
+
+
+def announcements(text: str) -> list[str]:
+    """What follows each "the answer is" and the like, from the last; those under "if" come after."""
+    markers = sorted(_markers(text), key=lambda marker: marker[2])
+    return [rest for rest, terse, _ in markers if not terse or _is_alone(rest)]
+
+
+def _is_alone(rest: str) -> bool:
+    """Whether "####" or "A:" is followed by a letter alone, rather than a heading or a reply."""
+    return len(rest.partition("\n")[0].strip()) <= len("(B).")
+
+
+def _markers(text: str) -> Iterator[tuple[str, bool, bool]]:
+    """From the last: the text after a marker, whether that is terse, and whether under an "if"."""
     for marker in reversed(deque(_STATEMENT.finditer(text), maxlen=_MOST_STATEMENTS)):
         before = text[max(0, marker.start() - 80) : marker.start()]
         if _DISOWNED.search(before) or (marker["heading"] and not _HEADING.search(before)):
             continue
         rest = text[marker.end() : marker.end() + _LONGEST_STATEMENT]
-        value = _announced(rest, terse=bool(marker["terse"]))
-        if value and not _CONDITIONAL.search(before):
-            return value
-        conditional = conditional or value
-    return conditional
+        yield rest, bool(marker["terse"]), bool(_CONDITIONAL.search(before))
 
 
 def conclusion(text: str) -> str | None:

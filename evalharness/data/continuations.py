@@ -1,0 +1,92 @@
+"""Multiple choice by likelihood: each problem's context, and the tokens of each choice after it."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evalharness.checkpoint.tokenizer import Tokenizer
+from evalharness.data.choices import LETTERS
+from evalharness.data.problems import Problem
+from evalharness.data.prompts import CHOICES, Layout, check_room, encode_prompts
+from evalharness.errors import UserError
+
+_PROBLEMS_AT_ONCE = 1024  # Each is encoded whole with every choice, and only the ends are kept.
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    text: str  # `acc_norm` divides by its length in characters
+    token_ids: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class ChoicePrompt:
+    text: str  # all that comes before a choice
+    token_ids: list[int]  # the context of every choice
+    choices: list[Choice]
+
+
+def make_choice_prompts(
+    problems: Sequence[Problem],
+    examples: Sequence[Problem],
+    layout: Layout,
+    tokenizer: Tokenizer,
+    context: int,
+) -> list[ChoicePrompt]:
+    """A template that shows `{choices}` has their letters scored; any other, their texts."""
+    if not problems[0].choices:
+        raise UserError(
+            "dataset.scoring=likelihood needs choices, and the problems have none. "
+            "Name their column with dataset.choices_column=."
+        )
+    layout = dataclasses.replace(layout, runs_on=True)
+    examples = [_as_asked(example, layout) for example in examples]
+    prompts = []
+    for start in range(0, len(problems), _PROBLEMS_AT_ONCE):
+        prompts += _split(problems[start : start + _PROBLEMS_AT_ONCE], examples, layout, tokenizer)
+    for problem, prompt in zip(problems, prompts, strict=True):
+        longest = max(len(choice.token_ids) for choice in prompt.choices)
+        check_room(problem, len(prompt.token_ids) + longest, context, bool(examples))
+    return prompts
+
+
+def _answers(problem: Problem, layout: Layout) -> Sequence[str]:
+    return LETTERS[: len(problem.choices)] if CHOICES in layout.template else problem.choices
+
+
+def _as_asked(problem: Problem, layout: Layout) -> Problem:
+    """With only the choices that the template shows, and the scored answer as its solution."""
+    solution = _answers(problem, layout)[LETTERS.index(problem.gold)]
+    shown = problem.choices if CHOICES in layout.template else ()
+    return dataclasses.replace(problem, solution=solution, choices=shown)
+
+
+def _split(
+    problems: Sequence[Problem], examples: list[Problem], layout: Layout, tokenizer: Tokenizer
+) -> list[ChoicePrompt]:
+    """As lm-evaluation-harness splits: a choice has the tokens that it adds to its context's.
+
+    Blanks that end the context belong to the choice, since tokenizers join them to the next word.
+    """
+    texts = [layout.render(_as_asked(problem, layout), examples) for problem in problems]
+    contexts = encode_prompts([text.rstrip() for text in texts], layout, tokenizer)
+    whole_texts = [
+        text + ("" if layout.chat or text[-1].isspace() else " ") + answer
+        for problem, text in zip(problems, texts, strict=True)
+        for answer in _answers(problem, layout)
+    ]
+    wholes = iter(encode_prompts(whole_texts, layout, tokenizer))
+    prompts = []
+    for problem, text, context in zip(problems, texts, contexts, strict=True):
+        choices = [
+            Choice(answer, next(wholes).token_ids[len(context.token_ids) :])
+            for answer in _answers(problem, layout)
+        ]
+        if not all(choice.token_ids for choice in choices):
+            raise UserError(
+                f"A choice of problem {problem.id} adds no token to its prompt, so it has no "
+                "likelihood. Reword it, or score letters with prompt=lettered."
+            )
+        blanks = text[len(text.rstrip()) :]
+        prompts.append(ChoicePrompt(context.text + blanks, context.token_ids, choices))
+    return prompts

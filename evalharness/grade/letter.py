@@ -1,0 +1,96 @@
+"""Multiple choice by generated letter: the choice that a response ends on."""
+
+import re
+from collections import deque
+
+from evalharness.data.choices import LETTERS
+from evalharness.grade.extract.boxes import final_group, last_boxes
+from evalharness.grade.extract.fields import last_field, last_tag
+from evalharness.grade.extract.final import after_thinking, own_part
+from evalharness.grade.extract.statements import announcements
+from evalharness.grade.verdict import Job, Verdict
+
+_LONGEST = 1000
+_MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\[][(),; ]|[*$`{}\"“”]|(?<!\w)_+|_+(?!\w)")
+_LEAD = r"(?:(?i:(?:therefore|thus|so|most|likely|probably|clearly|the|option|choice|letter),?) )*"
+# A bare capital before a word is an article or a pronoun, as in "A magnet" and "I think".
+_LETTER = re.compile(
+    _LEAD + r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Za-z])(?:\)|[.:](?!\w)|$)"
+    r"|([A-Z])(?=[,;!]| [-–—(/&]|/| (?:is|because|since|as|or|and)\b))"
+)
+_SECOND_LETTER = re.compile(
+    r"(?:[^.\n]*?\b(?:or|and)|\.? ?[,/&])(?: (?i:maybe|perhaps|possibly|option|choice))* ?"
+    r"(?:\(([A-Z])\)|([A-Z])(?:[.),]|$))"
+)
+_ENDORSED = re.compile(
+    r"(?:(?i:option|choice) \(?([A-Z])\)?|\(([A-Z])\)|\b([A-Z])) is (?:the )?(?:correct|right|best)"
+    r"|\bI(?: would|'d| will|'ll)? (?:choose|pick|select|go with) (?:option |choice )?"
+    r"\(?([A-Z])(?:\)|\.|$)",
+    re.MULTILINE,
+)
+_LISTED = re.compile(r"^\W{0,3}([A-Z])[.):] ", re.MULTILINE)
+
+
+def grade_letter(job: Job) -> Verdict:
+    gold = job.gold.strip("(). ").upper()
+    if len(gold) != 1 or gold not in LETTERS:
+        return Verdict("error", None, "gold_is_no_letter")
+    text = after_thinking(own_part(job.response), job.thinking_open)
+    letter, rule = (None, "unclosed_thinking") if text is None else _final_letter(text, job)
+    if letter == gold:
+        return Verdict("correct", letter, f"{rule}:letter")
+    outcome = "truncated" if job.truncated else "wrong" if letter else "no_answer"
+    return Verdict(outcome, letter, f"{rule}:letter" if letter else rule)  # type: ignore[arg-type]
+
+
+def _final_letter(text: str, job: Job) -> tuple[str | None, str]:
+    boxes, field = last_boxes(text), last_field(text)
+    boxed = final_group(text, boxes) if boxes and boxes[-1].content else None
+    for rule, marked in (("box", boxed), ("json", field and field[1]), ("tag", last_tag(text))):
+        if marked and (letter := _named(marked, job.choices)):
+            return letter, rule
+    if job.truncated:  # "The answer is A" may have been going to say "A magnet".
+        text = re.sub(r"(?<![\w(])\w{1,40}\s{0,4}\Z", "…", text)
+    for announced in announcements(text):
+        if letter := _named(announced, job.choices):
+            return letter, "statement"
+    for found in deque(_ENDORSED.finditer(_MARKUP.sub("", text)), maxlen=1):
+        if _offered(letter := found[found.lastindex or 0], job.choices):
+            return letter, "statement"
+    # A response that goes through the choices in turn has not picked the first or the last.
+    if len(set(_LISTED.findall(text))) < 2:
+        lines = text.strip().split("\n")
+        for rule, line in (("last_line", lines[-1]), ("first_line", lines[0])):
+            if letter := _named(line, job.choices):
+                return letter, rule
+    elif len(last := _plain(text.strip().rpartition("\n")[2])) <= 4:
+        return _named(last, job.choices), "last_line"
+    return None, "no_letter"
+
+
+def _named(text: str, choices: tuple[str, ...]) -> str | None:
+    """The choice that `text` opens with, by letter or in full. A hedge gives "A or B"."""
+    text = _plain(text)
+    spelt = [LETTERS[i] for i, choice in enumerate(choices) if _same_words(text, choice)]
+    found = _LETTER.match(text)
+    letter = found[found.lastindex or 0].upper() if found else ""
+    if found and _offered(letter, choices) and (not spelt or found.end() >= len(text) - 1):
+        rest = text[found.end() :]
+        second = _SECOND_LETTER.match(rest)
+        own_text = choices and _same_words(rest.strip(" .:-"), choices[LETTERS.index(letter)])
+        other = (second[1] or second[2]) if second and not own_text else letter
+        return f"{letter} or {other}" if other != letter and _offered(other, choices) else letter
+    return spelt[0] if len(spelt) == 1 else None
+
+
+def _offered(letter: str, choices: tuple[str, ...]) -> bool:
+    return letter in LETTERS[: len(choices) or None]
+
+
+def _plain(text: str) -> str:
+    line = text.lstrip(" \t\n*:$")[:_LONGEST].partition("\n")[0]
+    return " ".join(_MARKUP.sub("", line).split())
+
+
+def _same_words(plain: str, choice: str) -> bool:
+    return bool(plain) and plain.rstrip(".").casefold() == _plain(choice).rstrip(".").casefold()
