@@ -20,7 +20,11 @@ Evaluate a language model: generate answers to a dataset's problems, grade them,
 What to evaluate:
   model.path=      any Hub id or folder; alone, it is greedy with up to 32,768 new tokens
   model.thinking=  true or false          model.chat=     false sends raw text
+  model.adapter=   a LoRA adapter         model.backend=  auto, native or transformers
+  model.base_url=  an OpenAI-compatible server, with model.api_key_env= naming its key's variable
   dataset.path=    JSONL, JSON, Parquet, CSV or TSV with `problem` and `answer` columns
+  dataset.scoring= generate, or likelihood for multiple choice (acc and acc_norm)
+  dataset.grader=  math, exact, letter, or your own as file.py:function
   data_dir=        a folder whose <dataset>.jsonl is read instead of the Hub's copy
   prompt.path=     a text file with {problem} in it       prompt.system=  a system prompt
   limit=           the first N problems   samples=  samples a problem   shots=  few-shot examples
@@ -29,6 +33,8 @@ How:
   max_new_tokens=  temperature= (0 is greedy)  top_p=  top_k=  seed=
   device=          auto, cpu, cuda, cuda:1 or mps         dtype=  auto, float32, bfloat16, float16
   batch_size=      the most rows at once, or auto         gpu_memory=  compile=
+  gpus=            spread over N GPUs, or all             ray_address=  over a Ray cluster
+  -m hydra/launcher=submitit_slurm                        send a sweep's cells to Slurm
 
 Where:
   runs=            the root of all results, `runs`        out=    this run's folder
@@ -50,17 +56,37 @@ class ModelConfig:
     base_url: str | None = None
     api_key_env: str | None = None  # None sends no key, so none reaches a server unasked
     concurrency: int = 32
+    timeout: float | None = None  # seconds for one request; None grows with the cap
 
     def __post_init__(self) -> None:
         _require(bool(self.path.strip()), "model.path is empty. Give a Hub id or a folder.")
+        _require(self.timeout is None or self.timeout > 0, "model.timeout must be above 0 seconds.")
+        if self.base_url is None:
+            advice = "Set model.base_url=, as in http://localhost:8000/v1."
+            _require(self.backend != "openai", f"model.backend=openai needs a server. {advice}")
+            _require(not self.api_key_env, f"model.api_key_env is for a server. {advice}")
+            return
+        _require(
+            self.backend in ("auto", "openai"),
+            f"model.backend={self.backend} runs on this machine. Leave it or model.base_url out.",
+        )
+        _require(
+            not self.adapter,
+            "A server loads its own adapters. Give model.path= the name that it serves one under.",
+        )
+        _require(
+            not self.end_tokens, "A server takes no model.end_tokens. Use prompt.stop= instead."
+        )
+
+    @property
+    def served(self) -> bool:
+        return self.base_url is not None
 
     @property
     def label(self) -> str:
-        folder = Path(self.path).expanduser()
-        if self.name or not folder.exists():
+        if self.name or self.served:
             return self.name or self.path
-        folder = folder.resolve() if ".." in folder.parts else folder.absolute()
-        return "/".join(folder.parts[1:][-2:])
+        return "+".join(_short_name(path) for path in (self.path, self.adapter) if path)
 
 
 @dataclass(frozen=True)
@@ -71,14 +97,21 @@ class DatasetConfig:
     hub: str | None = None
     subset: str | None = None
     split: str = "test"
+    train_subset: str | None = None
     train_split: str | None = None
     revision: str | None = None
     problem_column: str | None = None
     answer_column: str | None = None
     id_column: str | None = None
-    choices_column: str | None = None
+    solution_column: str | None = None
+    choices_column: str | list[str] | None = None  # a list names one column for each choice
+    answer_as: Literal["auto", "letter", "text", "from_0", "from_1"] = "auto"
+    shots_by: str | None = None  # examples share the problem's value of this column
+    rewrite: Literal["hellaswag"] | None = None
     shuffle_choices: bool = False
     scoring: Literal["generate", "likelihood"] = "generate"
+    metric: Literal["acc", "acc_norm"] = "acc"  # which is a likelihood run's accuracy
+    likelihood_prompt: str = "qa"
     grader: str | None = None  # None is `letter` for problems with choices, and else `math`
     built_in: bool = False  # the starter problems
 
@@ -131,7 +164,7 @@ class EvaluateConfig:
     kernels: Literal["fast", "plain"]
     gpu_memory: float
     cache_tokens: int | None
-    gpus: int
+    gpus: int | Literal["all"]
     ray_address: str | None
     runs: str
     out: str | None
@@ -158,6 +191,19 @@ class EvaluateConfig:
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
             raise UserError(f"device={self.device} is not auto, cpu, cuda, cuda:N or mps.")
         _require(bool(self.runs) and self.out != "", "runs= and out= need a folder's name.")
+        if self.model.served:
+            _require(
+                self.dataset.scoring == "generate",
+                "A server gives no likelihoods of choices. Use dataset.scoring=generate.",
+            )
+            _require(
+                (self.gpus, self.ray_address) == (1, None),
+                "A server has its own devices. Leave out gpus= and ray_address=.",
+            )
+
+    @property
+    def greedy(self) -> bool:
+        return self.temperature == 0 or self.top_k == 1
 
 
 def checkpoints_matching(pattern: str) -> list[str]:
@@ -166,8 +212,17 @@ def checkpoints_matching(pattern: str) -> list[str]:
     if not re.search(r"[*?\[]", pattern) or expanded.exists():
         return [pattern]
     folders = [path for path in glob.glob(str(expanded)) if Path(path).is_dir()]  # noqa: PTH207
-    _require(bool(folders), f"No folder matches model.path={pattern}.")
+    _require(bool(folders), f"No folder matches {pattern}.")
     return sorted(folders, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))
+
+
+def _short_name(path: str) -> str:
+    """A Hub id, or a folder's last two parts."""
+    folder = Path(path).expanduser()
+    if not folder.exists():
+        return path
+    folder = folder.resolve() if ".." in folder.parts else folder.absolute()
+    return "/".join(folder.parts[1:][-2:])
 
 
 def _require(condition: bool, message: str) -> None:
@@ -187,5 +242,5 @@ COMMAND = Command(
         "prompt.template": "custom",
     },
     named_by_option=frozenset({"dataset", "prompt"}),
-    expands={"model.path": checkpoints_matching},
+    expands={"model.path": checkpoints_matching, "model.adapter": checkpoints_matching},
 )
