@@ -1,0 +1,1 @@
+from tests.backends.servers import llama_server, scripted_server  # noqa: F401
