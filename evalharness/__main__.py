@@ -1,6 +1,7 @@
 """python -m evalharness"""
 
 import gc
+from collections.abc import Mapping
 
 from evalharness.config.command import Cell
 from evalharness.config.evaluate import COMMAND, EvaluateConfig
@@ -13,10 +14,10 @@ def run_one(config: EvaluateConfig) -> int:
     return 0 if run(config).summary["complete"] else 1
 
 
-def run_many(cells: list[Cell[EvaluateConfig]]) -> int:
+def run_many(cells: list[Cell[EvaluateConfig]], launcher: Mapping[str, str] | None = None) -> int:
     from evalharness.sweep import run_sweep
 
-    return 0 if run_sweep(cells) else 1
+    return 0 if run_sweep(cells, launcher or {}) else 1
 
 
 def main() -> None:

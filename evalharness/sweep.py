@@ -1,10 +1,13 @@
-"""-m: many runs in one process, each model loaded once, ending in one table and one file."""
+"""-m: many runs, here or as a cluster's jobs, ending in one table and one file."""
 
+import contextlib
 import dataclasses
+import functools
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalharness.config.command import Cell
 from evalharness.config.evaluate import EvaluateConfig
@@ -15,12 +18,15 @@ from evalharness.report.comparison_table import print_comparison
 from evalharness.report.page import write_comparison_page
 from evalharness.report.standings import Standings, compare_runs
 from evalharness.results.files import claimed_folder, slug, write_json
-from evalharness.results.run_folder import FORMAT_VERSION, Run, write_parquet
+from evalharness.results.run_folder import FORMAT_VERSION, Run, read_run, write_parquet
 from evalharness.stats.paired import flipped_verdicts
 from evalharness.workbench import Workbench
 
+if TYPE_CHECKING:
+    from evalharness.launcher import Launcher
+
 # These change nothing but rounding, so the store would answer every cell with the same samples.
-NOISE_KEYS = {"batch_size", "compile", "cache_tokens", "gpu_memory"}
+NOISE_KEYS = {"batch_size", "compile", "cache_tokens", "gpu_memory", "gpus", "ray_address"}
 
 
 @dataclass
@@ -31,8 +37,9 @@ class CellResult:
     error: str | None = None
 
 
-def run_sweep(cells: list[Cell[EvaluateConfig]]) -> bool:
+def run_sweep(cells: list[Cell[EvaluateConfig]], launcher_keys: Mapping[str, str]) -> bool:
     """Whether every cell gave a complete run. One that fails doesn't stop the others."""
+    launcher = _launcher(launcher_keys)
     first = cells[0].config
     if {"runs", "out"} & cells[0].varied.keys():
         raise UserError("A sweep has one folder, so runs= and out= take one value. Quote a comma.")
@@ -40,11 +47,10 @@ def run_sweep(cells: list[Cell[EvaluateConfig]]) -> bool:
     results = [CellResult(_name(f"{n:0{width}}", cell), cell) for n, cell in enumerate(cells, 1)]
     labels = ["sweep", *cells[0].varied]
     with claimed_folder(first.runs, first.out, labels, repr(cells)) as folder:
-        with Workbench() as workbench:
-            for number, result in enumerate(_grouped_by_model(results), 1):
-                heading = f"\nCell {number} of {len(cells)}: {_label(result.cell)}"
-                terminal.console(stderr=True).print(terminal.printable(heading), style="bold")
-                _run_cell(result, folder, workbench)
+        if launcher:
+            _run_as_jobs(results, folder, launcher)
+        else:
+            _run_here(results, folder)
         noise, standings = _noise(results), _standings(results)
         _write_sweep(folder, results, noise)
         write_json(folder / "comparison.json", standings.as_json())
@@ -53,6 +59,49 @@ def run_sweep(cells: list[Cell[EvaluateConfig]]) -> bool:
                 write_comparison_page(folder, standings)
     _show_sweep(folder, standings, noise)
     return all(result.run and result.run.summary["complete"] for result in results)
+
+
+def _launcher(keys: Mapping[str, str]) -> "Launcher | None":
+    if keys.get("hydra/launcher", "basic") != "basic":
+        from evalharness.launcher import Launcher
+
+        return Launcher(keys)
+    for key in keys.keys() - {"hydra/launcher"}:
+        raise UserError(f"{key} needs hydra/launcher=submitit_slurm or submitit_local.")
+    return None
+
+
+def _run_here(results: list[CellResult], folder: Path) -> None:
+    """One cell after another, each model loaded once."""
+    with Workbench() as workbench:
+        for number, result in enumerate(_grouped_by_model(results), 1):
+            _tell(f"\nCell {number} of {len(results)}: {_label(result.cell)}", style="bold")
+            _run_cell(result, folder, workbench)
+
+
+def _run_as_jobs(results: list[CellResult], folder: Path, launcher: "Launcher") -> None:
+    """A job a cell. Each writes its run's folder, which is read back here."""
+    tasks = [functools.partial(_job, result, folder) for result in results]
+    with contextlib.closing(launcher.run(tasks, folder / ".submitit", _tell)) as endings:
+        for ended, (number, error) in enumerate(endings, 1):
+            result = results[number]
+            try:
+                if error is None:
+                    result.run = _without_token_ids(read_run(folder / result.name))
+            except UserError as unreadable:
+                error = f"{unreadable} Do the jobs share a file system with this machine?"
+            result.error = error
+            _tell(f"{ended} of {len(results)} ended: {_label(result.cell)}: {error or 'done'}")
+
+
+def _job(result: CellResult, folder: Path) -> str | None:
+    with Workbench() as workbench:
+        _run_cell(result, folder, workbench)
+    return result.error
+
+
+def _tell(line: str, style: str | None = None) -> None:
+    terminal.console(stderr=True).print(terminal.printable(line), style=style, soft_wrap=True)
 
 
 def _name(number: str, cell: Cell[EvaluateConfig]) -> str:
@@ -71,7 +120,8 @@ def _grouped_by_model(results: list[CellResult]) -> list[CellResult]:
     for result in results:
         config = result.cell.config
         engine = [getattr(config, key) for key in ("device", "dtype", "kernels", *NOISE_KEYS)]
-        groups.setdefault((config.model.path, config.model.revision, *engine), []).append(result)
+        model = [getattr(config.model, key) for key in ("path", "revision", "adapter", "backend")]
+        groups.setdefault((*model, *engine), []).append(result)
     return [result for group in groups.values() for result in group]
 
 
@@ -80,17 +130,22 @@ def _run_cell(result: CellResult, folder: Path, workbench: Workbench) -> None:
     if NOISE_KEYS & result.cell.varied.keys():
         config = dataclasses.replace(config, reuse=False)
     try:
-        result.run = run_in(folder / result.name, config, workbench, quiet=False)
+        run = run_in(folder / result.name, config, workbench, quiet=False)
     except Exception as error:
         expected = isinstance(error, UserError | OSError)
         result.error = str(error) if expected else f"{type(error).__name__}: {error}"
-        message = f"Error: {error}" if expected else traceback.format_exc()
-        terminal.console(stderr=True).print(terminal.printable(message), soft_wrap=True)
+        _tell(f"Error: {error}" if expected else traceback.format_exc())
         if not expected:  # The engine may be in any state.
             workbench.release()
         return
-    for sample in result.run.samples:
-        del sample["response_token_ids"]  # Most of a cell's memory, and already in its folder.
+    result.run = _without_token_ids(run)
+
+
+def _without_token_ids(run: Run) -> Run:
+    """They are most of a cell's memory, and already in its folder."""
+    for sample in run.samples:
+        sample.pop("response_token_ids", None)
+    return run
 
 
 def _noise(results: list[CellResult]) -> list[dict[str, Any]]:

@@ -1,19 +1,21 @@
 """What is slow to start and outlives a run: the checkpoint, the engine and the grading pool."""
 
 import contextlib
+import dataclasses
+import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Self
 
 from evalharness.checkpoint.locate import Checkpoint, locate
 from evalharness.config.evaluate import EvaluateConfig, ModelConfig
 from evalharness.errors import UserError
-from evalharness.generate.hardware import choose_device, choose_dtype
+from evalharness.generate.backends.choice import Generator, make_engine
 from evalharness.generate.settings import EngineSettings
+from evalharness.generate.spread.engine import SpreadEngine
+from evalharness.generate.spread.local import Machine
+from evalharness.generate.spread.messages import Open, Site
 from evalharness.grade.pool import GradingPool
 from evalharness.results.fingerprint import Stamp, stamp
-
-if TYPE_CHECKING:
-    from evalharness.generate.engine import Engine
 
 
 class Workbench:
@@ -22,43 +24,67 @@ class Workbench:
     def __init__(self) -> None:
         self.pool = GradingPool()
         self._checkpoint: tuple[object, Checkpoint] | None = None
-        self._engine: tuple[object, Engine] | None = None
+        self._hardware: tuple[object, tuple[str, str]] | None = None
+        self._site: tuple[str | None, Site] = None, Machine()
+        self._engine: tuple[object, Generator] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        try:
+        with contextlib.ExitStack() as last_first:
+            last_first.callback(self.pool.close, wait=error_type is None)
+            last_first.callback(self._site[1].close)
             self.release()
-        finally:
-            self.pool.close(wait=error_type is None)
 
     def checkpoint(self, model: ModelConfig) -> Checkpoint:
-        key = (model.path, model.revision)
+        key = (model.path, model.revision, model.adapter)
         if self._checkpoint is None or self._checkpoint[0] != key:
-            self._checkpoint = key, locate(model.path, model.revision)
+            self._checkpoint = key, locate(*key)
         return self._checkpoint[1]
 
     def hardware(self, config: EvaluateConfig) -> tuple[str, str]:
         """The device and dtype that `config` comes to, where its engines will run."""
-        device = choose_device(config.device)
-        return device, choose_dtype(config.dtype, device)
+        site = self._site_at(config.ray_address)
+        key = (config.ray_address, config.device, config.dtype)
+        if self._hardware is None or self._hardware[0] != key:
+            if config.ray_address:  # Asking a node about its device takes a free one.
+                self.release()
+            self._hardware = key, site.hardware(config.device, config.dtype)
+        device, dtype = self._hardware[1]
+        if config.device == "auto" and device == "cpu" and config.gpus not in (1, "all"):
+            raise UserError(
+                f"gpus={config.gpus}, but there is no GPU to use. For CPU workers, add device=cpu."
+            )
+        site.count_workers(device, config.gpus)
+        return device, dtype
 
     def engine(
         self,
         folder: Path,
         stamps: list[Stamp],
         settings: EngineSettings,
-        gpus: int | Literal["all"] = 1,
+        gpus: int | str = 1,
         ray_address: str | None = None,
-    ) -> "Engine":
+    ) -> Generator:
         """An open engine with the weights that had these `stamps` when they were hashed."""
-        key = (stamps, settings, gpus, ray_address)
+        site = self._site_at(ray_address)
+        workers = site.count_workers(settings.device, gpus)
+        key = (stamps, settings, workers)
         if self._engine is None or self._engine[0] != key:
             self.release()
-            if (gpus, ray_address) != (1, None):
-                raise UserError("A run takes one device for now. Leave out gpus= and ray_address=.")
-            self._engine = key, open_engine(folder, stamps, settings)
+            if workers == 1 and ray_address is None:
+                engine = open_engine(folder, stamps, settings)
+            else:
+                # A worker sees only its own card.
+                own = "cuda:0" if settings.device.startswith("cuda") else settings.device
+                arguments = folder, stamps, dataclasses.replace(settings, device=own)
+                engine = SpreadEngine(
+                    functools.partial(site.start_crew, settings.device, workers),
+                    Open(functools.partial(open_engine, *arguments)),
+                )
+            self._engine = key, engine
+        self._engine[1].open()  # Workers end when a run fails, and start again here.
         return self._engine[1]
 
     def release(self) -> None:
@@ -67,15 +93,27 @@ class Workbench:
         if held:
             held[1].close()
 
+    def _site_at(self, ray_address: str | None) -> Site:
+        if self._site[0] != ray_address:
+            self.release()
+            self._site[1].close()
+            self._site = None, Machine()
+            if ray_address is not None:
+                from evalharness.generate.spread.cluster import Cluster
 
-def open_engine(folder: Path, stamps: list[Stamp], settings: EngineSettings) -> "Engine":
+                self._site = ray_address, Cluster(ray_address)
+        return self._site[1]
+
+
+def open_engine(folder: Path, stamps: list[Stamp], settings: EngineSettings) -> Generator:
     """An engine in this process, which in a spread run is a worker."""
-    from evalharness.generate.engine import Engine
-
     with contextlib.ExitStack() as on_failure:
-        engine = on_failure.enter_context(contextlib.closing(Engine(folder, settings)))
+        engine = on_failure.enter_context(contextlib.closing(make_engine(folder, settings)))
         engine.open()
         if stamps != [stamp(Path(path)) for path, *_ in stamps]:
-            raise UserError(f"{folder} changed while it loaded. Run again once it is saved.")
+            raise UserError(
+                f"{folder} changed while it loaded. Run again once it is saved. "
+                "On a cluster, every node must read it from one shared file system."
+            )
         on_failure.pop_all()
     return engine

@@ -14,6 +14,7 @@ import dataclasses
 import io
 import itertools
 import math
+import re
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -31,6 +32,8 @@ from evalharness.errors import UserError
 
 T = TypeVar("T")
 
+_LAUNCHER = re.compile(r"\+*hydra(/launcher|\.launcher\.[^=]+)=")
+
 
 @dataclass(frozen=True)
 class Cell(Generic[T]):
@@ -38,6 +41,10 @@ class Cell(Generic[T]):
 
     varied: dict[str, str]
     config: T
+
+
+# Takes the cells, and `hydra/launcher` and the `hydra.launcher.*` keys as typed.
+Sweep = Callable[[list[Cell[T]], Mapping[str, str]], int | None]
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Command(Generic[T]):
     named_by_option: frozenset[str] = frozenset()
     # For a key under -m, a function from one typed value to the values that it stands for.
     expands: Mapping[str, Callable[[str], list[str]]] = field(default_factory=dict)
+    # For a config, the options that suit it better than their groups' defaults.
+    suits: Callable[[T], Mapping[str, str]] | None = None
 
     def compose(self, overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> T:
         return self._config(Composer(self.name, config_dir), _pairs(overrides))
@@ -63,7 +72,7 @@ class Command(Generic[T]):
     def main(
         self,
         run: Callable[[T], int | None],
-        sweep: Callable[[list[Cell[T]]], int | None] | None = None,
+        sweep: Sweep[T] | None = None,
         argv: Sequence[str] | None = None,
     ) -> NoReturn:
         """Run from the command line and exit. Only a command that gives `sweep` takes -m."""
@@ -82,18 +91,21 @@ class Command(Generic[T]):
     def _dispatch(
         self,
         run: Callable[[T], int | None],
-        sweep: Callable[[list[Cell[T]]], int | None] | None,
+        sweep: Sweep[T] | None,
         argv: Sequence[str] | None,
     ) -> int | None:
         arguments = _parser(self.name, sweeps=sweep is not None).parse_intermixed_args(argv)
         composer = Composer(arguments.config_name, arguments.config_dir)
         if arguments.help:
             return print(self._help(composer))
-        typed = _pairs(arguments.overrides)
+        sweeping = sweep is not None and arguments.multirun
+        launching = [one for one in arguments.overrides if sweeping and _LAUNCHER.match(one)]
+        typed = _pairs([one for one in arguments.overrides if one not in launching])
         if arguments.cfg:
             return print(to_yaml(self._config(composer, typed)), end="")
-        if sweep and arguments.multirun:
-            return sweep(self._cells(composer, typed))
+        if sweep and sweeping:
+            launcher = dict(one.lstrip("+").split("=", 1) for one in launching)
+            return sweep(self._cells(composer, typed), launcher)
         return run(self._config(composer, typed))
 
     def _help(self, composer: Composer) -> str:
@@ -141,7 +153,10 @@ class Command(Generic[T]):
         except OmegaConfBaseException as error:
             cause = str(error).splitlines()[0]
             raise UserError(f"Can't work out {error.full_key}: {cause}") from None
-        return build(self.schema, values)
+        built = build(self.schema, values)
+        suited = self.suits(built) if self.suits else {}
+        better = {key: suited[key] for key in suited if key in composer.groups and key not in typed}
+        return self._config(composer, better | typed) if better else built
 
     def _groups(
         self, composer: Composer, choices: dict[str, str], typed: dict[str, str]
@@ -191,7 +206,9 @@ def _pairs(overrides: Sequence[str]) -> dict[str, str]:
         key, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"Expected key=value, with no spaces around '=', but got '{override}'.")
-        if key.startswith(("hydra.", "hydra/")):
+        if _LAUNCHER.match(override):
+            raise UserError(f"{key} launches the cells of a sweep: python -m evalharness -m ...")
+        if key.lstrip("+").startswith(("hydra.", "hydra/")):
             raise UserError(f"{key} is not used. Choose where results go with runs= or out=.")
         typed[key.lstrip("+")] = text
     return typed
