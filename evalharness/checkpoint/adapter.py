@@ -39,10 +39,11 @@ class Adapter:
     def files(self) -> list[Path]:
         return [self.folder / CONFIG, self.weights]
 
-    def scale(self, module: str, rank: int) -> float:
-        patterns = (self.config.get("alpha_pattern") or {}).items()
-        matches = (alpha for key, alpha in patterns if re.fullmatch(rf"(.*\.)?({key})", module))
-        alpha = next(matches, self.config.get("lora_alpha", 8))
+    def rank(self, module: str) -> int:
+        return int(self._for_module(module, "rank_pattern", "r"))
+
+    def scale(self, module: str) -> float:
+        alpha, rank = self._for_module(module, "alpha_pattern", "lora_alpha"), self.rank(module)
         return float(alpha / (math.sqrt(rank) if self.config.get("use_rslora") else rank))
 
     def vocab(self) -> int | None:
@@ -58,6 +59,11 @@ class Adapter:
                 return int(file.get_slice(names[0]).get_shape()[0]) if names else None
         except (SafetensorError, OSError) as error:
             raise UserError(f"Cannot read {self.weights}: {error}. Save it again.") from None
+
+    def _for_module(self, module: str, exceptions: str, usual: str) -> float:
+        patterns = (self.config.get(exceptions) or {}).items()
+        matches = (value for key, value in patterns if re.fullmatch(rf"(.*\.)?({key})", module))
+        return float(next(matches, self.config.get(usual, 8)))
 
 
 def read_adapter(folder: Path) -> Adapter:

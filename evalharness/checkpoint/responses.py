@@ -36,11 +36,15 @@ class StopStrings:
     def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], thinking_open: bool) -> None:
         self.stops = tuple(stops)
         self.thinking_open = thinking_open
+        self._tokenizer = tokenizer
         self._decode = tokenizer.decode
         # Every token holds at least a byte, so this many tokens span any of the marks.
         self._window = max(len(mark.encode()) for mark in [_CLOSE, *stops]) + 2
         self._last_characters = {mark[-1] for mark in [_CLOSE, *stops]} | {"\ufffd"}
         self._may_end_mark = functools.cache(self._holds_last_character)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return StopStrings, (self._tokenizer, self.stops, self.thinking_open)
 
     def text(self, token_ids: Sequence[int], finish_reason: str) -> str:
         """The response, less the end token or the stop string that ended it."""

@@ -38,6 +38,9 @@ class Tokenizer:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
 
+    def __reduce__(self) -> tuple[type, tuple[Path, Path]]:
+        return Tokenizer, (self._folder, self._model_folder)
+
     @property
     def size(self) -> int:
         return self._backend.get_vocab_size()
