@@ -16,9 +16,11 @@ from unittest.mock import patch
 from rich.console import Console
 from rich.table import Table
 
-from evalharness import evaluate, pipeline, plan
+from evalharness import evaluate
 from evalharness.config.evaluate import COMMAND
-from evalharness.results.store import Response, Shelf, sample_key
+from evalharness.methods import generation, local
+from evalharness.results.records import Response
+from evalharness.results.store import Shelf, sample_key
 from evalharness.workbench import Workbench
 
 Result = tuple[str, str, str]  # what was timed, the figure, the target
@@ -44,13 +46,13 @@ def stored_long(keys: list[str], scratch: Path) -> Iterator[Result]:
     """A CPU would take an hour to generate these, so reference solutions are stored instead."""
     keys = [*keys, "max_new_tokens=2048", f"runs={scratch}"]
     with Workbench() as workbench:
-        planned = plan.make_plan(COMMAND.compose(keys), workbench)
-    with Shelf(str(scratch), planned.conditions) as shelf:
+        method = generation.Generation(COMMAND.compose(keys), workbench)
+    with method.shelf() as shelf:
         shelf.open_for_writing()
-        for task in planned.tasks:
-            (ids,) = planned.checkpoint.tokenizer.encode([task.problem.solution + "\n\n"])
-            ids = [*(ids * LONG_RESPONSE)[1 - LONG_RESPONSE :], min(task.request.end_ids)]
-            shelf.save(sample_key(task.request), Response(ids, "eos"))
+        for question, request in zip(method.questions, method.requests, strict=True):
+            (ids,) = method.model.checkpoint.tokenizer.encode([question.problem.solution + "\n\n"])
+            ids = [*(ids * LONG_RESPONSE)[1 - LONG_RESPONSE :], min(request.end_ids)]
+            shelf.save(sample_key(request), Response(ids, "eos"))
     seconds = statistics.median(command(*keys) for _ in range(5))
     yield f"500 stored samples of {LONG_RESPONSE:,} tokens", f"{seconds:.2f} s", "under 2 s"
 
@@ -72,8 +74,8 @@ def cost(keys: list[str], scratch: Path) -> Iterator[Result]:
 
     started = time.perf_counter()
     with (
-        timed(plan, "fingerprint"),
-        timed(pipeline, "split_requests"),
+        timed(local, "fingerprint"),
+        timed(generation, "split_requests"),
         timed(Shelf, "open_for_writing"),
         timed(Shelf, "save"),
     ):

@@ -1,21 +1,16 @@
-"""The whole pipeline: problems -> prompts -> generate -> grade -> write."""
+"""The whole pipeline: problems -> prompts -> answers -> verdicts -> a run's folder."""
 
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from evalharness.config.command import to_yaml
 from evalharness.config.evaluate import EvaluateConfig
-from evalharness.plan import Plan, make_plan, repeatable_config
+from evalharness.methods.method import Method
+from evalharness.plan import repeatable_config
 from evalharness.report import terminal
 from evalharness.report.page import write_run_page
-from evalharness.report.progress import Progress
 from evalharness.results.files import claimed_folder
-from evalharness.results.reuse import Missing, split_requests
 from evalharness.results.run_folder import Run, write_run
-from evalharness.results.samples import sample_row
-from evalharness.results.store import Response, Shelf
-from evalharness.results.summary import Effort, settings_in_force, summarise
+from evalharness.results.summary import summarise
 from evalharness.workbench import Workbench
 
 
@@ -23,7 +18,9 @@ def run(config: EvaluateConfig, quiet: bool = False) -> Run:
     """One evaluation, in a new folder."""
     labels = [config.model.label.split("/")[-1], config.dataset.label, config.prompt.label]
     with (
-        claimed_folder(config.runs, config.out, labels, repr(config)) as folder,
+        claimed_folder(
+            config.runs, config.out, labels, repr(config), until_complete=True
+        ) as folder,
         Workbench() as workbench,
     ):
         result = run_in(folder, config, workbench, quiet)
@@ -33,66 +30,32 @@ def run(config: EvaluateConfig, quiet: bool = False) -> Run:
 
 
 def run_in(folder: Path, config: EvaluateConfig, workbench: Workbench, quiet: bool) -> Run:
-    plan = make_plan(config, workbench)
+    method = choose_method(config, workbench)
     if not quiet:
-        terminal.show_plan(plan, settings_in_force(plan))
+        terminal.show_plan(method.plan)
 
-    effort, graded = Effort(), {}
-    with Shelf(config.runs, plan.conditions) as shelf, Progress(len(plan.tasks), quiet) as progress:
+    samples = method.answer(quiet)
+    summary = summarise(method.plan, method.score(samples), method.effort)
 
-        def grade(row: int, response: Response) -> None:
-            task = plan.tasks[row]
-            text = task.ending.text(response.token_ids, response.finish_reason)
-            verdict = workbench.pool.submit(
-                text,
-                task.problem.gold,
-                thinking_open=task.ending.thinking_open,
-                truncated=response.finish_reason == "length",
-            )
-            progress.watch(verdict)
-            graded[row] = response, text, verdict
-
-        requests = [task.request for task in plan.tasks]
-        stored, missing = split_requests(requests, shelf, config.reuse)
-        for row, response in stored.items():
-            grade(row, response)
-        if missing:
-            shelf.open_for_writing()
-            for item, response in _generate(plan, missing, workbench, progress, effort):
-                shelf.save(item.key, response)
-                for row in item.rows:
-                    grade(row, response)
-
-        samples = []
-        for row, task in enumerate(plan.tasks):
-            response, text, verdict = graded[row]
-            samples.append(sample_row(task, response, text, verdict.result()))
-
-    summary = summarise(plan, samples, effort, workbench.pool)
     folder.mkdir(exist_ok=True)
-    result = write_run(folder, to_yaml(repeatable_config(plan)), summary, samples)
+    result = write_run(folder, to_yaml(repeatable_config(method.plan)), summary, samples)
+    if summary["complete"]:
+        method.finish()
     with terminal.optional_page():
         write_run_page(result)
     return result
 
 
-def _generate(
-    plan: Plan, missing: list[Missing], workbench: Workbench, progress: Progress, effort: Effort
-) -> Iterator[tuple[Missing, Response]]:
-    """Each response as it ends. The caller shares a thread with the device, so it must be quick."""
-    started = time.perf_counter()
-    engine = workbench.engine(plan.checkpoint.folder, plan.stamps, plan.engine)
-    loaded = time.perf_counter()
-    requests = [item.request for item in missing]
-    progress.start(requests)
-    for completion in engine.generate(requests, plan.sampling, progress.add_tokens):
-        item = missing[completion.index]
-        new_tokens = len(completion.token_ids) - len(item.request.generated_ids)
-        effort.generated_samples += 1
-        effort.continued_samples += bool(item.request.generated_ids)
-        effort.generated_tokens += new_tokens
-        progress.finished(item.request, new_tokens)
-        yield item, Response(completion.token_ids, completion.finish_reason)
-    effort.load_seconds = loaded - started
-    effort.generate_seconds = time.perf_counter() - loaded
-    effort.device_name = engine.device_name
+def choose_method(config: EvaluateConfig, workbench: Workbench) -> Method:
+    """Each is imported only if it is used."""
+    if config.model.served:
+        from evalharness.methods.served import Served
+
+        return Served(config, workbench)
+    if config.dataset.scoring == "likelihood":
+        from evalharness.methods.likelihood import ChoiceByLikelihood
+
+        return ChoiceByLikelihood(config, workbench)
+    from evalharness.methods.generation import Generation
+
+    return Generation(config, workbench)

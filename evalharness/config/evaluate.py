@@ -107,7 +107,7 @@ class DatasetConfig:
     choices_column: str | list[str] | None = None  # a list names one column for each choice
     answer_as: Literal["auto", "letter", "text", "from_0", "from_1"] = "auto"
     shots_by: str | None = None  # examples share the problem's value of this column
-    rewrite: Literal["hellaswag"] | None = None
+    rewrite: Literal["hellaswag", "mmlu_pro"] | None = None
     shuffle_choices: bool = False
     scoring: Literal["generate", "likelihood"] = "generate"
     metric: Literal["acc", "acc_norm"] = "acc"  # which is a likelihood run's accuracy
@@ -216,6 +216,16 @@ def checkpoints_matching(pattern: str) -> list[str]:
     return sorted(folders, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))
 
 
+def _suited_prompt(config: EvaluateConfig) -> dict[str, str]:
+    """The default prompt asks for a boxed answer, which is no way to put a multiple choice."""
+    dataset = config.dataset
+    if config.prompt.label != "boxed":
+        return {}
+    if dataset.scoring == "likelihood":
+        return {"prompt": dataset.likelihood_prompt}
+    return {} if dataset.choices_column in (None, "none") else {"prompt": "letter"}
+
+
 def _short_name(path: str) -> str:
     """A Hub id, or a folder's last two parts."""
     folder = Path(path).expanduser()
@@ -242,5 +252,6 @@ COMMAND = Command(
         "prompt.template": "custom",
     },
     named_by_option=frozenset({"dataset", "prompt"}),
+    suits=_suited_prompt,
     expands={"model.path": checkpoints_matching, "model.adapter": checkpoints_matching},
 )

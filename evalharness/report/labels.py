@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from evalharness.results.run_folder import Run
 
 _NAMES = ("model", "dataset", "prompt")
+_BEFORE_RECORDED = {"scoring": "generate", "grader": "math"}
 
 
 def distinct_labels(runs: Sequence[Run]) -> list[str]:
     """The model, prompt and settings that differ; then the folder, for runs that still clash."""
-    facts = [{**run.summary.get("settings", {}), **run.summary} for run in runs]
+    facts = [{**_BEFORE_RECORDED, **run.summary.get("settings", {}), **run.summary} for run in runs]
     settings = dict.fromkeys(key for run in runs for key in run.summary.get("settings", {}))
     parts: list[list[str]] = [[] for _ in runs]
     seen: list[tuple[str, ...]] = [() for _ in runs]
-    for key in [*_NAMES, *settings]:
+    for key in [*_NAMES, "scoring", "grader", *settings, "model_revision"]:
         values = [fact.get(key) for fact in facts]
         finer = [(*known, str(value)) for known, value in zip(seen, values, strict=True)]
         # A name is shown if it varies; a setting, only if it tells more runs apart.

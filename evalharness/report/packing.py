@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from evalharness.data.choices import LETTERS
 from evalharness.report.standings import Entry
 from evalharness.stats.paired import pairing_key
 from evalharness.stats.scores import Row, group_label
@@ -30,7 +31,7 @@ class Packed:
 
 def pack_samples(entries: Sequence[Entry], facets: Sequence[str]) -> Packed:
     rows = [row for entry in entries for row in entry.run.samples]
-    texts = [(row.get("response") or "", row.get("prompt") or "") for row in rows]
+    texts = [(_response(row), row.get("prompt") or "") for row in rows]
     allowance = None
     if sum(len(response) + len(prompt) for response, prompt in texts) > MAX_CHARACTERS:
         allowance = MAX_CHARACTERS // (2 * len(texts))
@@ -41,6 +42,19 @@ def pack_samples(entries: Sequence[Entry], facets: Sequence[str]) -> Packed:
     with ThreadPoolExecutor(4) as threads:  # zlib lets go of the interpreter's lock.
         index, *packed = threads.map(_compress, [_index(entries, facets), *chunks])
     return Packed(index, packed, allowance)
+
+
+def _response(row: Row) -> str:
+    """For a problem that was scored by likelihood, each choice's."""
+    if "answer_acc" not in row:
+        return row.get("response") or ""
+    lines = []
+    for letter, text, value in zip(LETTERS, row["choices"], row["log_likelihoods"], strict=False):
+        picks = [name for name in ("acc", "acc_norm") if row[f"answer_{name}"] == letter]
+        figure = "not finite" if value is None else f"{value:.3f}"
+        chosen = f", chosen by {' and '.join(picks)}" if picks else ""
+        lines.append(f"{letter}. {text}  (log-likelihood {figure}{chosen})")
+    return "\n".join(lines)
 
 
 def _index(entries: Sequence[Entry], facets: Sequence[str]) -> dict[str, Any]:

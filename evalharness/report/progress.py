@@ -13,7 +13,6 @@ from typing import Self
 
 from rich.console import Console, RenderableType
 
-from evalharness.generate.requests import Request
 from evalharness.grade import Verdict
 
 _BAR_SECONDS = 0.5
@@ -44,28 +43,32 @@ class Progress:
         if error_type and self._finished:
             self._console.print("Finished samples are stored. The same command resumes.")
 
-    def start(self, requests: Sequence[Request]) -> None:
-        self._requests = len(requests)
-        self._allowed = sum(map(_allowance, requests))
+    def start(self, allowances: Sequence[int]) -> None:
+        """Work begins on requests that may each take up to this many new tokens."""
+        self._requests, self._allowed = len(allowances), sum(allowances)
         self._started = time.perf_counter()
         self._thread.start()
 
     def add_tokens(self, count: int) -> None:
         self._tokens += count
 
-    def finished(self, request: Request, new_tokens: int) -> None:
+    def finished(self, allowance: int, new_tokens: int) -> None:
         self._finished += 1
         self._finished_tokens += new_tokens
-        self._allowed -= _allowance(request)
+        self._allowed -= allowance
 
     def watch(self, verdict: Future[Verdict]) -> None:
         self._ungraded.append(verdict)
 
+    def count(self, verdict: Verdict) -> None:
+        """For a run whose verdicts need no waiting, in place of `watch`."""
+        self._correct += verdict.correct
+        self._graded += 1
+
     def _line(self) -> str:
         speed = self._tokens / (time.perf_counter() - self._started)
         while self._ungraded and self._ungraded[0].done():
-            self._correct += self._ungraded.popleft().result().correct
-            self._graded += 1
+            self.count(self._ungraded.popleft().result())
         parts = [f"{self._graded:,}/{self._samples:,} samples", f"{speed:,.0f} tokens/s"]
         if self._graded:
             parts.append(f"{self._correct / self._graded:.1%} right")
@@ -100,7 +103,3 @@ class Progress:
         row = Table.grid(padding=(0, 1))
         row.add_row(ProgressBar(self._tokens + self._tokens_left(), self._tokens, 20), self._line())
         return row
-
-
-def _allowance(request: Request) -> int:
-    return request.max_new_tokens - len(request.generated_ids)

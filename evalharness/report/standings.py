@@ -8,6 +8,7 @@ from typing import Any
 from evalharness.report.labels import distinct_labels
 from evalharness.report.numbers import gap
 from evalharness.results.run_folder import Run
+from evalharness.results.summary import way_of_scoring
 from evalharness.stats.paired import Comparison, compare
 from evalharness.stats.scores import Estimate, accuracy, outcome_shares
 
@@ -24,6 +25,19 @@ class Entry:
     accuracy: Estimate
     shares: Mapping[str, float]  # of each outcome
     against: dict[int, Comparison] = field(default_factory=dict)  # this run minus each other
+
+    @property
+    def scoring(self) -> str:
+        return way_of_scoring(self.run.summary)
+
+    @property
+    def generated(self) -> bool:
+        return self.scoring == "generate"
+
+    @property
+    def measure(self) -> str:
+        """What its accuracy is called."""
+        return "Accuracy" if self.generated else self.run.summary["settings"]["metric"]
 
     @property
     def cut_off(self) -> float:
@@ -60,7 +74,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Field:
-    """Runs that are linked by shared problems, best first. Others are never paired with them."""
+    """Runs that are scored alike and linked by shared problems, best first."""
 
     entries: list[Entry]
 
@@ -72,7 +86,8 @@ class Field:
     @property
     def dataset(self) -> str:
         names = (entry.run.summary.get("dataset") or "graded file" for entry in self.entries)
-        return ", ".join(dict.fromkeys(map(str, names)))
+        scoring = "" if self.leader.generated else f" ({self.leader.scoring})"
+        return ", ".join(dict.fromkeys(map(str, names))) + scoring
 
     def against_leader(self, entry: Entry) -> str:
         """The paired difference, and the number of problems under it if that is not all of them."""
@@ -101,7 +116,9 @@ class Standings:
                 "Differences are in points, paired on shared problems, with 95% intervals. "
                 f"Tied: not told apart at the 5% level{allowing}."
             )
-        if len(self.fields) > 1:
+        if len({entry.scoring for entry in self.entries}) > 1:
+            notes.append("Runs that share no problem, or are not scored alike, are not paired.")
+        elif len(self.fields) > 1:
             notes.append("Runs that share no problem are not paired.")
         return notes
 
@@ -110,7 +127,9 @@ class Standings:
             {
                 "label": entry.label,
                 "folder": str(entry.run.folder),
+                "scoring": entry.scoring,
                 "accuracy": asdict(entry.accuracy),
+                "metrics": entry.run.summary.get("metrics", {}),
                 "cut_off": entry.cut_off,
                 "no_answer": entry.shares["no_answer"],
                 "caveats": entry.caveats,
@@ -144,7 +163,8 @@ def compare_runs(
             zip(labels or distinct_labels(runs), runs, strict=True), start=1
         )
     ]
-    pairs = compare([run.samples for run in runs]) if len(runs) > 1 else []
+    ways = [entry.scoring for entry in entries]
+    pairs = compare([run.samples for run in runs], ways) if len(runs) > 1 else []
     for pair in pairs:
         entries[pair.first].against[pair.second + 1] = pair
         entries[pair.second].against[pair.first + 1] = pair.reversed()

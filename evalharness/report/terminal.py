@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -33,34 +34,37 @@ def printable(text: object) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
 
 
-def show_plan(plan: "Plan", settings: Mapping[str, Any]) -> None:
-    config, first = plan.config, plan.tasks[0]
+def show_plan(plan: "Plan") -> None:
+    config, settings = plan.config, plan.settings
 
     def listed(*keys: str) -> str:
-        shown = (key for key in keys if settings[key] not in (None, []))
+        shown = (key for key in keys if settings.get(key) not in (None, []))
         return " ".join(f"{key}={_value(settings[key])}" for key in shown)
 
-    sampling = "greedy" if plan.greedy else listed("temperature", "top_p", "top_k", "seed")
-    lowest_cap = min(task.request.max_new_tokens for task in plan.tasks)
-    if lowest_cap < config.max_new_tokens:
-        sampling += f" (the context of {settings['context']:,} leaves some rows {lowest_cap:,})"
-    if plan.greedy and config.samples > 1:
-        sampling += " (a problem's samples are copies: set temperature= to vary them)"
     extent = _extent(len(plan.dataset.problems), plan.dataset.total)
     lines = {
         "model": f"{config.model.label}  {listed('chat', 'thinking', 'end_tokens')}",
         "dataset": f"{config.dataset.label}  {extent}",
         "prompt": f"{config.prompt.label}  {listed('shots', 'stop')}",
-        "sampling": f"{listed('max_new_tokens', 'samples')} {sampling}",
-        "engine": listed("device", "dtype", "batch_size", "compile"),
     }
-    text, ids = first.prompt.text, first.prompt.token_ids
+    if config.dataset.scoring == "likelihood":
+        lines["scoring"] = f"likelihood {listed('metric')}"
+    else:
+        draw = "greedy" if config.greedy else listed("temperature", "top_p", "top_k", "seed")
+        lines["sampling"] = f"{listed('max_new_tokens', 'samples')} {draw}"
+        lines["grader"] = plan.grader
+    lines["engine"] = listed("backend", "device", "dtype", "batch_size", "compile")
+    if config.gpus != 1 or config.ray_address or config.model.served:
+        lines["engine"] += " " + listed("gpus", "ray_address", "base_url", "concurrency")
+
+    text, ids = plan.first_prompt.text, plan.first_prompt.token_ids
     if len(text) > _PROMPT_SHOWN:
         text = f"{text[: _PROMPT_SHOWN // 2]}\n[...]\n{text[-_PROMPT_SHOWN // 2 :]}"
     screen = console(stderr=True)
-    for name, line in lines.items():
-        screen.print(printable(f"{name:<9}{line}"), soft_wrap=True)
-    screen.print(f"First prompt, {len(ids):,} tokens, starting {ids[:6]}:")
+    for line in [*(f"{name:<9}{line}" for name, line in lines.items()), *plan.notes]:
+        screen.print(printable(line), soft_wrap=True)
+    tokens = f", {len(ids):,} tokens, starting {ids[:6]}" if ids else ""
+    screen.print(f"First prompt{tokens}:")
     screen.print(printable("  | " + text.replace("\n", "\n  | ")), style="dim", soft_wrap=True)
 
 
@@ -69,29 +73,32 @@ def show_result(run: Run) -> None:
     rows, outcomes = sum(summary["outcomes"].values()), summary["outcomes"]
     extent = _extent(summary["problems"], summary["total_problems"])
     title = f"{summary['model']} on {summary['dataset']} ({extent}), prompt {summary['prompt']}"
+    generated = summary.get("scoring") != "likelihood"
     low, high = summary["interval"]
     table = Table(box=box.SIMPLE, show_header=False, pad_edge=False)
     score = with_error(
         Estimate(summary["accuracy"], summary["stderr"], low, high, summary["problems"])
     )
-    table.add_row("accuracy", score, f"95% interval {low:.1%} to {high:.1%}", style="bold")
+    headline = "accuracy" if generated else summary["settings"]["metric"]
+    table.add_row(headline, score, f"95% interval {low:.1%} to {high:.1%}", style="bold")
     for name, metric in summary["metrics"].items():
-        table.add_row(name, with_error(Estimate(**metric)))
-    table.add_row(
-        "cut off by the cap", f"{summary['cut_off']:,}", f"{summary['cut_off'] / rows:.1%}"
-    )
+        if name != headline:
+            table.add_row(name, with_error(Estimate(**metric)))
+    if generated:
+        cut_off = summary["cut_off"]
+        table.add_row("cut off by the cap", f"{cut_off:,}", f"{cut_off / rows:.1%}")
     table.add_section()
     for outcome, count in outcomes.items():
-        table.add_row(outcome, f"{count:,}", f"{count / rows:.1%}")
+        if generated or count:
+            table.add_row(outcome, f"{count:,}", f"{count / rows:.1%}")
     screen.print(printable(f"\n{title}"), style="bold", soft_wrap=True)
     screen.print(table)
     for column, groups in summary["breakdowns"].items():
         if len(groups) <= _GROUPS_SHOWN and summary["problems"] >= 5 * len(groups):
-            screen.print(_breakdown(column, groups))
+            screen.print(_breakdown(column, groups, generated))
     screen.print(_effort(summary), soft_wrap=True)
     if not summary["complete"]:
-        advice = "See their `rule` column; the same command grades them again."
-        screen.print(f"Incomplete: {outcomes['error']} samples have errors. {advice}", style="red")
+        screen.print(printable(_errors(run)), style="red", soft_wrap=True)
     screen.print(printable(f"Saved in {run.folder}"), soft_wrap=True)
 
 
@@ -105,10 +112,22 @@ def optional_page() -> Iterator[None]:
         console(stderr=True).print(printable(f"No report.html: {error}. {advice}"), soft_wrap=True)
 
 
+def _errors(run: Run) -> str:
+    causes = Counter(row.get("rule") for row in run.samples if row["outcome"] == "error")
+    cause, count = causes.most_common(1)[0]
+    return (
+        f"Incomplete: {causes.total():,} samples have errors, named in their `rule` column. "
+        f"The same command tries them again. The commonest, in {count:,}: {cause}"
+    )
+
+
 def _effort(summary: Mapping[str, Any]) -> str:
     reused, seconds = f"{summary['reused_samples']:,}", summary["generate_seconds"]
-    if not summary["generated_samples"]:
+    if not seconds:
         return f"Reused all {reused} samples."
+    if summary.get("scoring") == "likelihood":
+        scored = summary["generated_samples"]
+        return f"Scored the choices of {scored:,} problems in {seconds:.1f} s; reused {reused}."
     continued = summary["continued_samples"]
     return (
         f"Generated {summary['generated_samples']:,} samples"
@@ -118,10 +137,11 @@ def _effort(summary: Mapping[str, Any]) -> str:
     )
 
 
-def _breakdown(column: str, groups: list[dict[str, Any]]) -> Table:
+def _breakdown(column: str, groups: list[dict[str, Any]], generated: bool) -> Table:
+    shares = ["truncated", "no_answer"] if generated else []
     table = Table(printable(column), box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("problems", "accuracy", "95% interval", "truncated", "no answer"):
-        table.add_column(heading, justify="right")
+    for heading in ("problems", "accuracy", "95% interval", *shares):
+        table.add_column(heading.replace("_", " "), justify="right")
     for group in groups:
         score = Estimate(**group["accuracy"])
         table.add_row(
@@ -129,8 +149,7 @@ def _breakdown(column: str, groups: list[dict[str, Any]]) -> Table:
             f"{score.problems:,}",
             percent(score.mean),
             interval(score),
-            f"{group['truncated']:.1%}",
-            f"{group['no_answer']:.1%}",
+            *(f"{group[share]:.1%}" for share in shares),
         )
     return table
 
@@ -144,4 +163,4 @@ def _extent(problems: int, total: int) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(repr, value))}]"
-    return str(value).lower()
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -43,10 +43,13 @@ def new_folder(runs: str | Path, out: str | Path | None, *labels: str) -> Path:
 
 
 @contextlib.contextmanager
-def claimed_folder(runs: str, out: str | None, labels: list[str], job: str) -> Iterator[Path]:
+def claimed_folder(
+    runs: str, out: str | None, labels: list[str], job: str, until_complete: bool = False
+) -> Iterator[Path]:
     """A `new_folder` for a long job, which the same `job` may take over if this one is cut short.
 
-    Until the block succeeds, the folder holds a locked marker that names the job.
+    Until the block succeeds, the folder holds a locked marker that names the job. With
+    `until_complete`, an `out` keeps it while a run there has errors, so that they can be retried.
     """
     name = hashlib.sha256(job.encode(errors="replace")).hexdigest()
     resumed = out is not None and Path(out, _MARKER).expanduser().is_file()
@@ -73,7 +76,8 @@ def claimed_folder(runs: str, out: str | None, labels: list[str], job: str) -> I
                     with contextlib.suppress(OSError):
                         folder.rmdir()
             raise
-        marker.unlink()
+        if not (until_complete and out is not None and _holds_errors(folder)):
+            marker.unlink()
 
 
 @contextlib.contextmanager
@@ -94,6 +98,11 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def _holds_errors(folder: Path) -> bool:
+    summaries = (json.loads(path.read_bytes()) for path in folder.rglob("summary.json"))
+    return not all(summary["complete"] for summary in summaries)
 
 
 def _empty_folder(folder: Path) -> Path:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalharness.generate.requests import Request
-from evalharness.results.store import Response, Shelf, sample_key
+from evalharness.results.records import Response
+from evalharness.results.store import Shelf, sample_key
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Missing:
 
 
 def split_requests(
-    requests: Sequence[Request], shelf: Shelf, reuse: bool
+    requests: Sequence[Request], shelf: Shelf[Response], reuse: bool
 ) -> tuple[dict[int, Response], list[Missing]]:
     """The stored response for each row that has one, and what the other rows need."""
     rows_of = defaultdict(list)

@@ -57,10 +57,14 @@ def write_parquet(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    # These keep their types in a run that has no value for them, so that runs can be joined.
+    types = {_PARQUET_ONLY: pa.list_(pa.int32())}
+    types |= dict.fromkeys(["prompt_tokens", "response_tokens"], pa.int64())
+
     def column(name: str) -> Any:
         values = [row.get(name) for row in rows]
         try:
-            array = pa.array(values, pa.list_(pa.int32()) if name == _PARQUET_ONLY else None)
+            array = pa.array(values, types.get(name))
             if not pa.types.is_null(array.type) and "struct<>" not in str(array.type):
                 return array
         except (pa.ArrowException, OverflowError):

@@ -1,12 +1,13 @@
 """The columns of samples.parquet."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from evalharness.grade import Verdict
 
 if TYPE_CHECKING:
-    from evalharness.plan import Task
-    from evalharness.results.store import Response
+    from evalharness.data.problems import Problem
+    from evalharness.results.records import Reply
 
 COLUMNS = (
     "id",
@@ -25,29 +26,53 @@ COLUMNS = (
     "problem_hash",
     "thinking_open",
     "response_token_ids",
+    "choices",  # only for multiple choice
+    # Only in runs that are scored by likelihood.
+    "log_likelihoods",
+    "answer_acc",
+    "answer_acc_norm",
 )
 
 
-def sample_row(task: "Task", response: "Response", text: str, verdict: Verdict) -> dict[str, Any]:
+@dataclass(frozen=True, slots=True)
+class Question:
+    """One sample of one problem: a row of the results, before it is answered."""
+
+    problem: "Problem"
+    sample: int
+    prompt: str
+    thinking_open: bool
+
+
+def sample_row(
+    question: Question,
+    reply: "Reply",
+    verdict: Verdict,
+    token_ids: list[int] | None = None,
+    **more: Any,
+) -> dict[str, Any]:
+    problem = question.problem
     row = {
-        "id": task.problem.id,
-        "sample": task.sample,
-        "problem": task.problem.text,
-        "prompt": task.prompt.text,
-        "response": text,
-        "gold": task.problem.gold,
+        "id": problem.id,
+        "sample": question.sample,
+        "problem": problem.statement,
+        "prompt": question.prompt,
+        "response": reply.text,
+        "gold": problem.gold,
         "answer": verdict.answer,
         "correct": verdict.correct,
         "outcome": verdict.outcome,
         "rule": verdict.rule,
-        "finish_reason": response.finish_reason,
-        "prompt_tokens": len(task.prompt.token_ids),
-        "response_tokens": len(response.token_ids),
-        "problem_hash": task.problem.hash,
-        "thinking_open": task.ending.thinking_open,
-        "response_token_ids": response.token_ids,
+        "finish_reason": reply.finish_reason,
+        "prompt_tokens": reply.prompt_tokens,
+        "response_tokens": reply.response_tokens,
+        "problem_hash": problem.hash,
+        "thinking_open": question.thinking_open,
+        "response_token_ids": token_ids,
+        **({"choices": list(problem.choices)} if problem.choices else {}),
+        **more,
     }
-    return row | {own_column(name): value for name, value in task.problem.columns.items()}
+    return row | {own_column(name): value for name, value in problem.columns.items()}
 
 
 def own_column(name: str) -> str:

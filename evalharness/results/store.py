@@ -10,30 +10,26 @@ Each record has a checksum: one that a crash or a full disk cut short is never r
 import hashlib
 import json
 import os
+import shutil
 import struct
 import time
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from evalharness.errors import UserError
-from evalharness.generate.requests import FinishReason, Request
+from evalharness.generate.requests import Continuation, Request
+from evalharness.results.records import Record
 
 STORE_VERSION = 1
 
-_REASONS: tuple[FinishReason, ...] = get_args(FinishReason)
-_HEADER = struct.Struct("<16sBI")  # key, finish reason, tokens; the tokens and a CRC-32 follow
+_HEADER = struct.Struct("<16sBI")  # key, tag, words in the body; the body and a CRC-32 follow
 
-
-@dataclass(frozen=True, slots=True)
-class Response:
-    token_ids: list[int]  # with the token that ended it
-    finish_reason: FinishReason
+R = TypeVar("R", bound=Record)
 
 
 def store_root(runs: str) -> Path:
@@ -42,16 +38,25 @@ def store_root(runs: str) -> Path:
 
 def sample_key(request: Request) -> bytes:
     """What tells a shelf's samples apart. The seed covers the run's seed and the sample number."""
-    words = np.array([request.seed, *request.prompt_ids], dtype="<i8")
-    return hashlib.blake2b(words.tobytes(), digest_size=16).digest()
+    return _key([request.seed, *request.prompt_ids])
 
 
-class Shelf:
-    """The samples that share `conditions`: everything that decides tokens but the request."""
+def continuation_key(continuation: Continuation) -> bytes:
+    context = continuation.context_ids
+    return _key([len(context), *context, *continuation.token_ids])
 
-    def __init__(self, runs: str, conditions: dict[str, Any]) -> None:
+
+def _key(words: list[int]) -> bytes:
+    return hashlib.blake2b(np.array(words, dtype="<i8").tobytes(), digest_size=16).digest()
+
+
+class Shelf(Generic[R]):
+    """The records of one `kind` that share `conditions`: all that decides them but their keys."""
+
+    def __init__(self, runs: str, conditions: dict[str, Any], kind: type[R]) -> None:
         name = hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:32]
         self._folder = store_root(runs) / name
+        self._kind = kind
         self._descriptor: int | None = None
 
     def __enter__(self) -> Self:
@@ -61,13 +66,13 @@ class Shelf:
         if self._descriptor is not None:
             os.close(self._descriptor)
 
-    def find(self, keys: Collection[bytes]) -> dict[bytes, list[Response]]:
-        """The stored responses for each of `keys`, oldest first."""
+    def find(self, keys: Collection[bytes]) -> dict[bytes, list[R]]:
+        """The stored records for each of `keys`, oldest first."""
         found = defaultdict(list)
         for path in sorted(self._folder.glob("*.samples")):
             try:
-                for key, response in _records(path, keys):
-                    found[key].append(response)
+                for key, tag, body in _records(path, keys):
+                    found[key].append(self._kind.unpack(tag, body))
             except OSError:  # Deleted meanwhile, or another user's and unreadable.
                 continue
         return found
@@ -81,18 +86,20 @@ class Shelf:
         except OSError as error:
             raise self._unwritable(error) from None
 
-    def save(self, key: bytes, response: Response) -> None:
+    def save(self, key: bytes, value: R) -> None:
         """Unbuffered, so that the sample outlives the process from here on."""
         assert self._descriptor is not None
-        ids = response.token_ids
-        record = _HEADER.pack(key, _REASONS.index(response.finish_reason), len(ids))
-        record += struct.pack(f"<{len(ids)}I", *ids)
+        tag, body = value.pack()
+        record = _HEADER.pack(key, tag, len(body) // 4) + body
         record += zlib.crc32(record).to_bytes(4, "little")
         try:
             while record:
                 record = record[os.write(self._descriptor, record) :]
         except OSError as error:
             raise self._unwritable(error) from None
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _unwritable(self, error: OSError) -> UserError:
         return UserError(
@@ -101,14 +108,14 @@ class Shelf:
         )
 
 
-def _records(path: Path, keys: Collection[bytes]) -> Iterator[tuple[bytes, Response]]:
+def _records(path: Path, keys: Collection[bytes]) -> Iterator[tuple[bytes, int, bytes]]:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         while len(header := file.read(_HEADER.size)) == _HEADER.size:
-            key, reason, count = _HEADER.unpack(header)
+            key, tag, count = _HEADER.unpack(header)
             if key not in keys or 4 * count > size:
                 file.seek(4 * count + 4, os.SEEK_CUR)
                 continue
             body, checksum = file.read(4 * count), file.read(4)
             if checksum == zlib.crc32(header + body).to_bytes(4, "little"):
-                yield key, Response(np.frombuffer(body, "<u4").tolist(), _REASONS[reason])
+                yield key, tag, body

@@ -43,11 +43,16 @@ class Comparison:
         return replace(self, first=self.second, second=self.first, differences=differences)
 
 
-def compare(runs: Sequence[Sequence[Row]]) -> list[Comparison]:
-    """Every pair of runs that share a problem. Reads `problem_hash`, `gold` and `correct`."""
+def compare(runs: Sequence[Sequence[Row]], kinds: Sequence[Hashable] = ()) -> list[Comparison]:
+    """Every pair of runs that share a problem and, if `kinds` gives each one, a kind.
+
+    Reads `problem_hash`, `gold` and `correct`.
+    """
     scores = [problem_scores(rows) for rows in runs]
     pairs = {}
     for (i, first), (j, second) in combinations(enumerate(scores), 2):
+        if kinds and kinds[i] != kinds[j]:
+            continue
         if differences := [score - second[key] for key, score in first.items() if key in second]:
             pairs[i, j] = differences
     p_values = [zero_mean_p_value(gaps, _bound(gaps)) for gaps in pairs.values()]

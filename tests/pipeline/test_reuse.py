@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from evalharness import plan
 from evalharness.errors import UserError
 from evalharness.results import fingerprint
 from evalharness.results.run_folder import read_run
@@ -97,7 +96,7 @@ def test_whatever_decides_the_tokens_is_in_the_key(run, monkeypatch):
     for change in [*changes, "model.chat=false", "reuse=false"]:
         assert counts(run(*base, change)) == (2, 0), change
     assert counts(run(*base, "model.name=other")) == (0, 2)
-    monkeypatch.setattr(plan, "NUMERICS_VERSION", -1)
+    monkeypatch.setattr("evalharness.methods.local.NUMERICS_VERSION", -1)
     assert counts(run(*base)) == (2, 0)
 
 

@@ -3,14 +3,15 @@ import multiprocessing
 import pytest
 
 from evalharness.results import fingerprint
-from evalharness.results.store import Response, Shelf
+from evalharness.results.records import Response
+from evalharness.results.store import Shelf
 
 KEYS = [bytes([n]) * 16 for n in range(3)]
 RESPONSES = [Response([151_000, 2], "eos"), Response([7] * 5, "length"), Response([0], "stop")]
 
 
 def fill(runs, keys=KEYS):
-    with Shelf(str(runs), {}) as shelf:
+    with Shelf(str(runs), {}, Response) as shelf:
         shelf.open_for_writing()
         for index, key in enumerate(keys):
             shelf.save(key, RESPONSES[index % 3])
@@ -24,9 +25,9 @@ def test_a_file_cut_or_damaged_anywhere_never_gives_a_wrong_sample(tmp_path):
     for place in range(len(whole) + 1):
         kept = dict(list(right.items())[: sum(end <= place for end in ends)])
         path.write_bytes(whole[:place])
-        assert Shelf(str(tmp_path), {}).find(KEYS) == kept
+        assert Shelf(str(tmp_path), {}, Response).find(KEYS) == kept
         path.write_bytes(whole[:place] + b"\xfe" + whole[place + 1 :])
-        found = Shelf(str(tmp_path), {}).find(KEYS)
+        found = Shelf(str(tmp_path), {}, Response).find(KEYS)
         assert all(found[key] == right[key] for key in found)
         assert kept.keys() <= found.keys()
 
@@ -35,7 +36,7 @@ def test_version_1_files_stay_readable(tmp_path):
     path = tmp_path / ".store/v1/44136fa355b3678a1146ad16f7e8649e/0.samples"
     path.parent.mkdir(parents=True)
     path.write_bytes(KEYS[0] + bytes.fromhex("00 02000000 d84d0200 02000000 294b8af0"))
-    assert Shelf(str(tmp_path), {}).find(KEYS) == {KEYS[0]: [RESPONSES[0]]}
+    assert Shelf(str(tmp_path), {}, Response).find(KEYS) == {KEYS[0]: [RESPONSES[0]]}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -48,7 +49,7 @@ def test_processes_share_a_shelf(tmp_path):
     for writer in writers:
         writer.join()
     expected = {key: [RESPONSES[i % 3]] for share in shares for i, key in enumerate(share)}
-    assert Shelf(str(tmp_path), {}).find(expected.keys()) == expected
+    assert Shelf(str(tmp_path), {}, Response).find(expected.keys()) == expected
 
 
 def test_a_file_is_hashed_once_it_has_settled_and_every_byte_counts(tmp_path, monkeypatch):

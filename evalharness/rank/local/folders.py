@@ -1,5 +1,6 @@
 """Run folders, reduced to what a ranking needs."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,12 @@ from evalharness.config.schema import build
 from evalharness.errors import UserError
 from evalharness.rank.snapshot import damaged, read_manifest, read_table
 from evalharness.results.run_folder import find_runs, read_samples, read_summary
+from evalharness.results.summary import way_of_scoring
 from evalharness.stats.scores import by_problem, share_correct
 
 TABLE = "runs"
-_SETTINGS = (
-    *("template", "system", "stop", "chat", "thinking", "shots"),
-    *("max_new_tokens", "temperature", "top_p", "top_k", "samples"),
-)
+_PROMPT_SETTINGS = ("template", "system", "chat", "thinking", "shots")
+_GENERATION_SETTINGS = ("stop", "max_new_tokens", "temperature", "top_p", "top_k", "samples")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class LocalRun:
     no_answer: float
     # Each problem's hash and its share of correct samples. Read only for the runs that are ranked.
     results: list[list[Any]] | None = None
+    scoring: str = "generate"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def found_runs(path: str) -> LocalRuns:
         name = folder.relative_to(root).as_posix()
         try:
             summary = read_summary(folder)
-            if summary.get("weights_hash"):  # a graded file has no model to rank
+            # A graded file has no model to rank.
+            if summary.get("weights_hash") or summary.get("backend") == "openai":
                 run = _reduce(name, summary)
                 found.append((run.created, (folder / "summary.json").stat().st_mtime_ns, name, run))
         except UserError as error:
@@ -88,22 +90,38 @@ def saved_runs(folder: Path) -> LocalRuns:
 
 def _reduce(folder: str, summary: dict[str, Any]) -> LocalRun:
     outcomes = summary["outcomes"]
-    rows = sum(outcomes.values())
+    rows, scoring = sum(outcomes.values()), way_of_scoring(summary)
+    keys = _PROMPT_SETTINGS + _GENERATION_SETTINGS * (scoring == "generate")
     return LocalRun(
         folder=folder,
         model=summary["model"],
-        weights=summary["weights_hash"],
+        weights=summary["weights_hash"] or _served_model(summary),
         dataset=summary["dataset"],
         dataset_hash=summary["dataset_hash"],
         problems=summary["problems"],
         total_problems=summary["total_problems"],
         prompt=summary["prompt"],
-        grader=str(summary["grader_version"]),
-        settings={key: summary["settings"][key] for key in _SETTINGS},
+        grader=_grader(summary),
+        settings={key: summary["settings"][key] for key in keys},
         created=summary["created"],
         errors=outcomes["error"],
         accuracy=float(summary["accuracy"]),
         stderr=summary["stderr"],
         truncated=summary["cut_off"] / rows,
         no_answer=outcomes["no_answer"] / rows,
+        scoring=scoring,
     )
+
+
+def _served_model(summary: dict[str, Any]) -> str:
+    """A server shows no weights. Its model is known by a revision, or else by its address."""
+    which = summary["model_revision"] or summary["settings"]["base_url"]
+    return hashlib.sha256(ascii([summary["model_path"], which]).encode()).hexdigest()[:32]
+
+
+def _grader(summary: dict[str, Any]) -> str:
+    """Its version, after its name unless that is `math`. A user's file is known by its content."""
+    name, version = summary.get("grader", "math"), str(summary["grader_version"])
+    if summary.get("grader_hash") and ".py:" in name:
+        return f"{Path(name).name}@{summary['grader_hash'][:8]} {version}"
+    return version if name == "math" else f"{name} {version}"

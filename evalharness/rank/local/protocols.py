@@ -18,10 +18,17 @@ def protocol_of(run: LocalRun, by: str) -> Protocol:
         if by == "model"
         else [("model", run.model, run.weights), ("format", chat_format(run), "")]
     )
-    return (
+    asked = (
         ("problems", problems, run.dataset_hash),
         *varied,
         ("shots", str(settings["shots"]), ""),
+    )
+    if run.scoring != "generate":
+        # A chat template changes what a choice's likelihood means, whichever model has it.
+        own_format = [("format", chat_format(run), "")] if by == "model" else []
+        return (*asked, *own_format, ("scoring", run.scoring, ""))
+    return (
+        *asked,
         ("max_new_tokens", str(settings["max_new_tokens"]), ""),
         ("sampling", _sampling(run), ""),
         ("grader", run.grader, ""),
@@ -41,6 +48,10 @@ def describe(protocol: Protocol) -> str:
 
 
 def differences(own: Protocol, wanted: Protocol) -> list[str]:
+    scorings = [{key: shown for key, shown, _ in one}.get("scoring") for one in (own, wanted)]
+    if scorings[0] != scorings[1]:  # Nothing else about them can be compared.
+        mine, theirs = (scoring or "generate" for scoring in scorings)
+        return [f"scoring ({mine}; not {theirs})"]
     pairs = zip(own, wanted, identity(own), identity(wanted), strict=True)
     return [
         f"{key} ({shown}, not {other})"
@@ -97,12 +108,13 @@ def chat_format(run: LocalRun) -> str:
 
 
 def _template_hash(run: LocalRun) -> str:
-    parts = (run.settings["template"], run.settings["system"], sorted(run.settings["stop"]))
+    stop = sorted(run.settings.get("stop", []))
+    parts = (run.settings["template"], run.settings["system"], stop)
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def _is_greedy(run: LocalRun) -> bool:
-    return run.settings["temperature"] == 0 or run.settings["top_k"] == 1
+    return not run.settings.get("temperature") or run.settings["top_k"] == 1
 
 
 def _sampling(run: LocalRun) -> str:

@@ -88,6 +88,8 @@ def _column(dataset: str, standard: LocalRun | None, by: str) -> Column:
         return Column(dataset, dataset, dataset, "no complete run")
     limited = standard.problems < standard.total_problems
     title = f"{dataset}, {protocols.extent(standard)}" if limited else dataset
+    if standard.scoring != "generate":
+        title += f" ({standard.scoring})"
     return Column(dataset, title, dataset, protocols.describe(protocols.protocol_of(standard, by)))
 
 

@@ -1,0 +1,172 @@
+import json
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from evalharness import evaluate
+from evalharness.errors import UserError
+from evalharness.generate.engine import Engine
+from evalharness.generate.requests import Likelihood
+from evalharness.methods.likelihood import likeliest
+from evalharness.report.comparison_table import print_comparison
+from evalharness.report.standings import compare_runs
+
+WORDS = ["ox", "heron", "a blue whale", "émeu", "7", "none of these"]
+
+
+@pytest.fixture
+def keys(keys):
+    rows = [
+        {
+            "question": f"Which is number {n * 7919}?",
+            "choices": (WORDS[n % 6 :] + WORDS)[: 3 + n % 2],
+            "answer": "ABC"[n % 3],
+            "level": n % 2,
+        }
+        for n in range(18)
+    ]
+    Path("choose.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    own = ["dataset.path=choose.jsonl", "dataset.choices_column=choices"]
+    return [*(key for key in keys if key != "prompt=plain"), *own, "dataset.scoring=likelihood"]
+
+
+def counts(run):
+    return run.summary["generated_samples"], run.summary["reused_samples"]
+
+
+@pytest.mark.parametrize("backend", ["native", "transformers"])
+def test_each_choice_has_the_likelihood_that_transformers_gives_it(run, tiny_llama, backend):
+    tokenizer = AutoTokenizer.from_pretrained(tiny_llama)
+    model = AutoModelForCausalLM.from_pretrained(tiny_llama)
+    result = run(f"model.backend={backend}")
+    right = {"acc": 0, "acc_norm": 0}
+    for number, row in enumerate(result.samples):
+        context = f"Question: Which is number {number * 7919}?\nAnswer:"
+        assert row["prompt"] == "<s>" + context  # raw text, though the model has a chat template
+        start, sums = len(tokenizer(context).input_ids), []
+        for choice in row["choices"]:
+            ids = tokenizer(f"{context} {choice}", return_tensors="pt").input_ids
+            with torch.no_grad():
+                table = model(ids).logits[0, start - 1 : -1].log_softmax(-1)
+            sums.append(table.gather(1, ids[0, start:, None]).sum().item())
+        assert row["log_likelihoods"] == pytest.approx(sums, abs=1e-3)
+        lengths = torch.tensor([len(choice) for choice in row["choices"]])
+        for name, values in ("acc", torch.tensor(sums)), ("acc_norm", torch.tensor(sums) / lengths):
+            assert row[f"answer_{name}"] == "ABCD"[values.argmax()]
+            right[name] += "ABCD"[values.argmax()] == row["gold"]
+    summary = result.summary
+    assert any(row["answer_acc"] != row["answer_acc_norm"] for row in result.samples)
+    assert {name: one["mean"] for name, one in summary["metrics"].items()} == {
+        name: count / 18 for name, count in right.items()
+    }
+    assert summary["accuracy"] == right["acc"] / 18
+    assert (summary["scoring"], summary["backend"]) == ("likelihood", backend)
+    assert pq.read_table(result.folder / "samples.parquet").to_pylist() == result.samples
+
+
+def test_the_first_choice_wins_a_tie_and_length_is_in_characters():
+    assert likeliest([-2.0, -2.0, -3.0], ["ab", "cd", "e"]) == {"acc": 0, "acc_norm": 0}
+    assert likeliest([-3.0, -3.5], ["éé", "abc"]) == {"acc": 0, "acc_norm": 1}
+
+
+def test_likelihoods_are_reused_whatever_the_sampling_or_metric(run, loads):
+    assert counts(run("limit=5")) == (5, 0)
+    first = run()
+    assert counts(first) == (13, 5)
+    again = run("temperature=1", "samples=4", "max_new_tokens=1", "seed=3")
+    assert again.samples == first.samples
+    normed = run("dataset.metric=acc_norm")
+    assert normed.summary["accuracy"] == first.summary["metrics"]["acc_norm"]["mean"]
+    assert [row["answer"] for row in normed.samples] == [
+        row["answer_acc_norm"] for row in first.samples
+    ]
+    repeated = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "evalharness",
+            f"--config-dir={first.folder}",
+            "--config-name=config",
+        ],
+        capture_output=True,
+        text=True,
+    )
+    assert "Reused all 18" in repeated.stdout
+    assert re.search(r"acc_norm +\d", repeated.stdout)
+    assert len(loads) == 2
+    for change in ("reuse=false", "dtype=bfloat16", "model.chat=true", "prompt.system=x"):
+        assert counts(run("limit=2", change)) == (2, 0), change
+
+
+def test_an_interrupted_run_computes_only_the_choices_that_it_lacks(run, monkeypatch):
+    whole, score, asked = run("runs=elsewhere"), Engine.score, []
+
+    def interrupted_once(self, continuations):
+        asked.append(len(continuations))
+        for number, likelihood in enumerate(score(self, continuations)):
+            if number == 10 and len(asked) == 1:
+                raise KeyboardInterrupt
+            yield likelihood
+
+    monkeypatch.setattr(Engine, "score", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    resumed = run()
+    assert asked == [63, 53]
+    for row, expected in zip(resumed.samples, whole.samples, strict=True):
+        assert row["log_likelihoods"] == pytest.approx(expected["log_likelihoods"], abs=1e-4)
+        assert row["answer"] == expected["answer"]
+
+
+def test_a_likelihood_that_is_not_a_number_is_an_error_and_is_not_stored(run, monkeypatch):
+    score = Engine.score
+
+    def overflowing(self, continuations):
+        for one in score(self, continuations):
+            yield Likelihood(0, math.nan) if one.index == 0 else one
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "score", overflowing)
+        broken = run("limit=3")
+    assert [row["outcome"] == "error" for row in broken.samples] == [True, False, False]
+    assert not broken.summary["complete"]
+    assert counts(run("limit=3")) == (1, 2)
+
+
+def test_ways_of_scoring_are_never_paired_or_ranked_in_one_column(run, save_checkpoint, capsys):
+    other = f"model.path={save_checkpoint(Path('other'), seed=1)}"
+    written = run("dataset.scoring=generate", "max_new_tokens=4", "model.name=writer")
+    assert written.summary["grader"] == "letter"
+    runs = [run(), run(other, "temperature=1"), run("dataset.metric=acc_norm"), written]
+    standings = compare_runs(runs)
+    assert [(pair.first, pair.second) for pair in standings.pairs] == [(0, 1)]
+    print_comparison(standings)
+    headings = re.findall(r"Run +(\w+) +95% CI", capsys.readouterr().out)
+    assert headings == ["acc", "acc_norm", "Accuracy"]
+
+    command = [sys.executable, "-m", "evalharness.rank", "registry=runs", "out=ranked"]
+    subprocess.run(command, check=True, capture_output=True)
+    (table,) = Path("ranked").glob("*.md")
+    assert "choose (likelihood, acc)" in table.read_text()
+    assert "scoring (generate; not likelihood, acc)" in table.read_text()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["dataset.path=quiz.jsonl", "dataset.choices_column=null"], "needs choices"),
+        (["dataset.grader=exact"], "reads text"),
+        (["model.chat=true", "model.thinking=true"], "ends in <think>"),
+    ],
+)
+def test_what_has_no_likelihood_is_refused_before_weights_load(keys, loads, overrides, message):
+    with pytest.raises(UserError, match=message):
+        evaluate(keys, overrides)
+    assert not loads
