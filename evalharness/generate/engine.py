@@ -1,5 +1,6 @@
 """The generator that the pipeline calls: requests in, completions out as they end."""
 
+import dataclasses
 import math
 import platform
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from evalharness.checkpoint.adapter import read_adapter
 from evalharness.checkpoint.architecture import read_architecture
 from evalharness.errors import UserError
 from evalharness.generate import memory, parity
@@ -42,6 +44,9 @@ class Engine:
         self.folder = folder
         self.settings = settings
         self.shape = read_architecture(folder)
+        self._adapter = read_adapter(Path(settings.adapter)) if settings.adapter else None
+        if self._adapter and (vocab := self._adapter.vocab()):
+            self.shape = dataclasses.replace(self.shape, vocab=vocab)
         self._device = torch.device(settings.device)
         self._model: Model | None = None
         self._runner: Runner | None = None
@@ -49,15 +54,13 @@ class Engine:
 
     @property
     def device_name(self) -> str:
-        if self._device.type == "cuda":
-            return torch.cuda.get_device_name(self._device)
-        return f"{self._device.type} ({platform.machine()})"
+        return describe_device(self._device)
 
     def open(self) -> Model:
         if self._model is None:
             kernels = choose_kernels(self.shape, self.settings)
             memory.check_weights_fit(kernels, self.settings.gpu_memory)
-            model = Model(load_weights(self.folder, self.shape, kernels), kernels)
+            model = Model(load_weights(self.folder, self.shape, kernels, self._adapter), kernels)
             if kernels.graphs:
                 compiled = ", compiled" if self.settings.compile else ""
                 with closing(CudaRunner(model, parity.ROWS, parity.PAGES)) as runner:
@@ -108,24 +111,12 @@ class Engine:
 
     def _run(self, rows: Sequence[Row], sampling: Sampling, observers: Observers) -> Iterator[Row]:
         for row in rows:
-            self._check(row)
+            check_row(row, self.shape.context, self.shape.vocab, self.folder)
         yield from (row for row in rows if row.finish_reason)
         if rows := [row for row in rows if not row.finish_reason]:
             batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
             runner = self._runner_for(rows, min(batch_size, len(rows)))
             yield from run_rows(rows, runner, min(batch_size, runner.max_rows), sampling, observers)
-
-    def _check(self, row: Row) -> None:
-        prompt, shape = row.request.prompt_ids, self.shape
-        if not 0 < len(prompt) < shape.context:
-            raise UserError(
-                f"A prompt has {len(prompt):,} tokens; this model takes 1 to {shape.context - 1:,}."
-            )
-        if (highest := max([*prompt, *row.targets])) >= shape.vocab:
-            raise UserError(
-                f"A prompt holds token {highest}, but the model has only {shape.vocab} "
-                f"embeddings. The tokenizer in {self.folder} does not belong to its weights."
-            )
 
     def _runner_for(self, rows: Sequence[Row], max_rows: int) -> Runner:
         model = self.open()
@@ -149,3 +140,22 @@ class Engine:
         if self._runner:
             self._runner.close()
         self._runner = None
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{device.type} ({platform.machine()})"
+
+
+def check_row(row: Row, context: int, vocab: int, folder: Path) -> None:
+    prompt = row.request.prompt_ids
+    if not 0 < len(prompt) < context:
+        raise UserError(
+            f"A prompt has {len(prompt):,} tokens; this model takes 1 to {context - 1:,}."
+        )
+    if (highest := max([*prompt, *row.targets])) >= vocab:
+        raise UserError(
+            f"A prompt holds token {highest}, but the model has only {vocab} "
+            f"embeddings. The tokenizer in {folder} does not belong to its weights."
+        )

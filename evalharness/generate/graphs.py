@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -67,11 +67,17 @@ class GraphRunner(Runner):
         return forward
 
 
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """The default stream can't capture. cuBLAS keeps a workspace for each other one, for good."""
+    return torch.cuda.Stream(device)
+
+
 class CudaRunner(GraphRunner):
     def __init__(self, model: Model, max_rows: int, pages: int) -> None:
         super().__init__(model, max_rows, pages)
         self._memory = torch.cuda.graph_pool_handle()
-        self._stream = torch.cuda.Stream(model.kernels.device)  # The default one can't capture.
+        self._stream = _side_stream(model.kernels.device)
         torch.cuda.synchronize(model.kernels.device)
 
     def launch(self, step: Step, task: Task) -> Output:

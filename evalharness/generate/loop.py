@@ -44,7 +44,8 @@ def run_rows(
 def _take_in(step: Step, output: Output, observers: Observers) -> list[Row]:
     """Give each row its token, and return the rows that this ends."""
     output.wait()
-    ended, taken = [], 0
+    ended: list[Row] = []
+    taken = 0
     for place, (row, value) in enumerate(zip(step.rows, output.values.tolist(), strict=False)):
         if row.finish_reason:  # It ended while this step was in flight.
             continue

@@ -50,7 +50,7 @@ def warm_up_and_check(runner: Runner, setting: str) -> None:
         for prompt, response in zip(prompts, responses, strict=True)
         for step in range(len(response))
     ]
-    with closing(Runner(plain_model, len(forced), len(forced) * PAGES)) as plain:
+    with closing(Runner(plain_model, ROWS, PAGES)) as plain:
         error = logit_error(fast, _logits(plain, forced)[1])
     if not error <= TOLERANCE[kernels.dtype]:
         raise UserError(

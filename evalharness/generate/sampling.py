@@ -8,12 +8,13 @@ from torch import Tensor
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.requests import NOT_A_NUMBER, Sampling
 
+COLDEST = 1e-6  # Below it sampling is greedy, where dividing by it could overflow.
 BLOCK = 128
 
 
 def next_tokens(logits: Tensor, noise_keys: Tensor, sampling: Sampling, kernels: Kernels) -> Tensor:
     top, tokens = kernels.highest(logits)
-    if sampling.temperature > 0:
+    if sampling.temperature >= COLDEST:
         tokens = kernels.draw(
             logits, top, top_k_floor(logits, sampling.top_k), noise_keys, sampling
         )

@@ -1,17 +1,21 @@
-"""Reading safetensors straight to the device, with projections that share an input fused."""
+"""Reading weights straight to the device, with projections that share an input fused."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from evalharness.checkpoint.architecture import Architecture, weight_files
+from evalharness.checkpoint.adapter import Adapter
+from evalharness.checkpoint.architecture import Architecture
+from evalharness.checkpoint.files import weight_files
 from evalharness.errors import UserError
 from evalharness.generate.kernels.plain import Kernels, Linear
+from evalharness.generate.lora import Lora
+from evalharness.generate.saved import Saved, open_tensors
+
+_EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,21 @@ class Weights:
     head: Linear
 
 
-def load_weights(folder: Path, shape: Architecture, kernels: Kernels) -> Weights:
+def load_weights(
+    folder: Path, shape: Architecture, kernels: Kernels, adapter: Adapter | None = None
+) -> Weights:
     with ExitStack() as files:
-        reader = _Reader(folder, files, kernels)
-        embedding = reader.take("model.embed_tokens.weight", shape.vocab, shape.hidden)
-        head = embedding
-        if not shape.tied or "lm_head.weight" in reader.unread:
-            head = reader.take("lm_head.weight", shape.vocab, shape.hidden)
+        lora = Lora(adapter, files) if adapter else None
+        reader = _Reader(folder, open_tensors(weight_files(folder), files), kernels, lora)
+        if shape.tied:
+            reader.tie(_EMBEDDING, _HEAD)
+        head = embedding = reader.take(_EMBEDDING, shape.vocab, shape.hidden)
+        if _HEAD in reader.unread:
+            head = reader.take(_HEAD, shape.vocab, shape.hidden)
             if shape.tied and torch.equal(head, embedding):
                 head = embedding
+        elif not shape.tied:
+            raise reader.mismatch(f"lacks {_HEAD}")
         weights = Weights(
             embedding=embedding,
             layers=[_layer(reader, f"model.layers.{i}", shape) for i in range(shape.layers)],
@@ -50,25 +60,31 @@ def load_weights(folder: Path, shape: Architecture, kernels: Kernels) -> Weights
         )
         if unused := [name for name in reader.unread if not name.endswith("rotary_emb.inv_freq")]:
             raise reader.mismatch(f"holds {unused[0]}, which the model has no place for")
+        if lora:
+            lora.check_all_merged()
     return weights
 
 
 class _Reader:
-    def __init__(self, folder: Path, files: ExitStack, kernels: Kernels) -> None:
+    def __init__(self, folder: Path, saved: Saved, kernels: Kernels, lora: Lora | None) -> None:
         self._folder = folder
         self._kernels = kernels
-        self.unread: dict[str, Any] = {}
-        for path in weight_files(folder):
-            try:
-                file = files.enter_context(safe_open(path, framework="pt"))
-            except (SafetensorError, OSError) as error:
-                raise UserError(f"Cannot read {path}: {error}. Copy or save it again.") from None
-            self.unread |= dict.fromkeys(file.keys(), file)
+        self._lora = lora
+        self.unread = saved
+
+    def tie(self, embedding: str, head: str) -> None:
+        """A tied pair is saved under either name, and an adapter may change just one of them."""
+        if embedding not in self.unread and head in self.unread:
+            self.unread[embedding] = self.unread.pop(head)
+        if self._lora and embedding in self.unread:
+            self.unread.setdefault(head, self.unread[embedding])
 
     def take(self, name: str, *shape: int) -> Tensor:
         if name not in self.unread:
             raise self.mismatch(f"lacks {name}")
-        tensor = self.unread.pop(name).get_tensor(name)
+        tensor = self.unread.pop(name)()
+        if self._lora:
+            tensor = self._lora.merged(name, tensor.to(self._kernels.device)).contiguous()
         if tensor.shape != shape:
             raise self.mismatch(f"has {name} as {list(tensor.shape)}, not {list(shape)}")
         # A copy, since the file is mapped and a trainer may overwrite it.
@@ -80,8 +96,9 @@ class _Reader:
         return self._kernels.prepare(weight, torch.cat(biases) if biased else None)
 
     def mismatch(self, fault: str) -> UserError:
+        adapted = ", with its adapter," if self._lora else ""
         return UserError(
-            f"The checkpoint in {self._folder} {fault}. Its weights and config.json disagree: "
+            f"The checkpoint in {self._folder}{adapted} {fault}. Its weights and config.json disagree: "
             "save it again with `save_pretrained`."
         )
 

@@ -6,12 +6,12 @@ A script, because Triton can't both interpret and compile in one process.
 import json
 import sys
 from dataclasses import fields, replace
+from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import JITFunction, mangle_type
+from triton.runtime.jit import JITFunction
 
 from evalharness.checkpoint.architecture import Architecture
 from evalharness.generate.kernels.cuda.kernels import Card, CudaKernels
@@ -22,17 +22,7 @@ capability, shared_memory, dtype = int(sys.argv[1]), int(sys.argv[2]), getattr(t
 
 
 def compile_instead(kernel, *arguments, grid, warmup, **named):
-    options = {name: named.pop(name) for name in list(named) if name not in kernel.arg_names}
-    named |= zip(kernel.arg_names, arguments, strict=False)
-    fixed = {
-        p.name: named[p.name] for p in kernel.params if p.is_constexpr or named[p.name] is None
-    }
-    signature = {n: "constexpr" if n in fixed else mangle_type(named[n]) for n in kernel.arg_names}
-    aligned = {
-        (i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if "*" in kind
-    }
-    source = ASTSource(kernel, signature, fixed, aligned)
-    compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+    compiled = launch(kernel, *arguments, grid=grid, warmup=True, **named)
     facts = {
         "kernel": kernel.__name__,
         "cubin": len(compiled.asm["cubin"]),
@@ -42,7 +32,13 @@ def compile_instead(kernel, *arguments, grid, warmup, **named):
     print(json.dumps(facts))
 
 
-JITFunction.run = compile_instead
+absent_card = SimpleNamespace(
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+    get_current_target=lambda: GPUTarget("cuda", capability, 32),
+)
+triton.runtime.driver.set_active(absent_card)
+launch, JITFunction.run = JITFunction.run, compile_instead
 shape = Architecture(1, 1024, 3072, 16, 8, 128, 151936, 40960, 1e-6, (), False, False, True, True)
 kernels = CudaKernels(shape, torch.device("cpu"), dtype, Card(108, shared_memory))
 cache, ints, floats = kernels.new_cache(2)[0], torch.zeros(4, dtype=torch.long), torch.zeros(4, 64)

@@ -90,7 +90,12 @@ def test_a_wrong_kernel_stops_the_first_run_and_a_pass_is_remembered(
 # sm_80's are given the shared memory of its smallest kin, an A10 or RTX 3090.
 @pytest.mark.parametrize(
     ("capability", "shared", "dtype"),
-    [(90, 232_448, "bfloat16"), (80, 101_376, "bfloat16"), (80, 101_376, "float32")],
+    [
+        (90, 232_448, "bfloat16"),
+        (90, 232_448, "float32"),
+        (80, 101_376, "bfloat16"),
+        (80, 101_376, "float32"),
+    ],
 )
 def test_every_kernel_compiles_for_real_cards(capability, shared, dtype):
     pytest.importorskip("triton", reason="Triton has no build for this system")
@@ -102,4 +107,4 @@ def test_every_kernel_compiles_for_real_cards(capability, shared, dtype):
     kernels = {facts["kernel"]: facts for facts in map(json.loads, printed.splitlines())}
     assert len(kernels) == 7
     assert all(facts["cubin"] and facts["shared"] <= shared for facts in kernels.values())
-    assert kernels["decode"]["prefetches"] or dtype == "float32"
+    assert kernels["decode"]["prefetches"]

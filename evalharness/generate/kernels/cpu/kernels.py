@@ -25,8 +25,10 @@ class CpuKernels(Kernels):
     def __init__(self, shape: Architecture, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(shape, device, dtype)
         # Equal teams let numba and torch share OpenMP's threads instead of spinning side by side.
-        self._threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+        threads = torch.get_num_threads()
+        self._threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         numba.set_num_threads(self._threads)
+        torch.set_num_threads(threads)  # Starting numba's threads resets OpenMP's count.
         # Our product beats oneDNN's with AVX-512's 32 registers, but not against AMX's tiles.
         self._own_product = cpu_has("avx512f") and (
             dtype == torch.float32 or (cpu_has("avx512bf16") and not cpu_has("amx-bf16"))

@@ -25,7 +25,7 @@ register_jitable(token_bits)
 
 
 @kernel
-def _highest(logits: ndarray) -> tuple[float, int]:
+def _highest(logits: ndarray) -> tuple[np.float32, int]:
     top, block, sums = np.float32(-np.inf), 0, splat(0)
     for i in range(0, len(logits), LANES):
         vector = load(logits, i)

@@ -155,7 +155,7 @@ def add_products(builder: Any, x: Any, x_at: Any, weights: Any, weights_at: Any,
         pairs = [builder.bitcast(v, ir.VectorType(_BFloat(), 32)) for v in (own_row, words)]
         name = "x86.avx512bf16.dpbf16ps.512"
         registers.append(_call(builder, name, own_sums.type, own_sums, *pairs))
-    low, high = _lanes(builder, *registers[:2], 0, 32), _lanes(builder, *registers[2:], 0, 32)
+    low, high = (_lanes(builder, registers[i], registers[i + 1], 0, 32) for i in (0, 2))
     return _lanes(builder, low, high, 0, LANES)
 
 
@@ -226,5 +226,8 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
-kernel = njit(cache=True, error_model="numpy", nogil=True)
-parallel_kernel = njit(cache=True, error_model="numpy", nogil=True, parallel=True)
+# numba's cache notices only edits to a kernel's own file: after editing this one, delete
+# the __pycache__ beside it.
+Compiler = Callable[[Callable[..., Any]], Any]
+kernel: Compiler = njit(cache=True, error_model="numpy", nogil=True)
+parallel_kernel: Compiler = njit(cache=True, error_model="numpy", nogil=True, parallel=True)

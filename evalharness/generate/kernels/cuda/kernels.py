@@ -1,4 +1,4 @@
-"""CUDA's twins of the plain kernels: each one's launch, with settings tuned on an H100."""
+"""CUDA's twins of the plain kernels: each one's launch."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,8 @@ from evalharness.generate.pages import PAGE
 from evalharness.generate.requests import Sampling
 from evalharness.generate.step import Batch
 
+SPARE_SHARED_MEMORY = 8192  # what a decoding program needs beside its pages
+
 
 @dataclass(frozen=True)
 class Card:
@@ -23,7 +25,8 @@ class Card:
     @classmethod
     def of(cls, device: torch.device) -> "Card":
         card = torch.cuda.get_device_properties(device)
-        return cls(card.multi_processor_count, card.shared_memory_per_block_optin)
+        shared_memory = card.shared_memory_per_block_optin  # type: ignore[attr-defined]
+        return cls(card.multi_processor_count, shared_memory)
 
 
 class CudaKernels(Kernels):
@@ -44,10 +47,13 @@ class CudaKernels(Kernels):
         super().__init__(shape, device, dtype)
         card = card or Card.of(device)
         self._heads = {"HEADS": shape.heads, "KV_HEADS": shape.kv_heads, "DIM": shape.head_dim}
-        # float32 has no tensor cores to feed, and its pages would overflow a small card's memory.
-        self._stages = 1 if dtype == torch.float32 else 3
+        # Decoding loads one page ahead where shared memory has room for two programs that do.
+        page_bytes = 2 * PAGE * shape.head_dim * dtype.itemsize
+        buffers = 2 if card.shared_memory >= 2 * (2 * page_bytes + SPARE_SHARED_MEMORY) else 1
+        self._stages = 2 * buffers + 1  # Triton spends every other stage on the page's number.
+        resident = card.shared_memory // (buffers * page_bytes + SPARE_SHARED_MEMORY)
+        self._shares = max(1, min(resident, 3) * card.multiprocessors // shape.kv_heads)
         self._warps = 4
-        self._shares = max(1, 3 * card.multiprocessors // shape.kv_heads)
 
     def add_norm(self, update: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         normed, added = torch.empty_like(update), torch.empty_like(update)
@@ -113,7 +119,8 @@ class CudaKernels(Kernels):
     def _prefill(self, batch: Batch[Tensor], queries: Tensor, cache: LayerCache) -> Tensor:
         out = torch.empty_like(queries)
         tokens, rows = queries.shape[0], batch.token_starts.shape[0] - 1
-        block = 16 if self.dtype == torch.float32 else 64
+        # Larger float32 tiles would overflow a small card's shared memory.
+        block, stages = (16, 1) if self.dtype == torch.float32 else (64, 3)
         where = batch.positions, batch.token_starts, batch.page_starts, batch.pages
         attention.prefill[self.shape.heads, rows, cdiv(tokens - rows + 1, block)](
             queries,
@@ -123,7 +130,7 @@ class CudaKernels(Kernels):
             **self._heads,
             PAGE=PAGE,
             BLOCK=block,
-            num_stages=self._stages,
+            num_stages=stages,
         )
         return out.flatten(1)
 

@@ -1,0 +1,142 @@
+"""One left-padded batch through a transformers model."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+from evalharness.generate.kernels.plain import Kernels
+from evalharness.generate.noise import position_keys
+from evalharness.generate.parity import TOLERANCE, logit_error
+from evalharness.generate.requests import Sampling
+from evalharness.generate.rows import Row
+from evalharness.generate.sampling import next_tokens
+
+
+class PaddedModel:
+    def __init__(self, model: Any, context: int) -> None:
+        self._model = model
+        self._context = context
+        self._accepted = set(inspect.signature(model.forward).parameters)
+        self._sampler = Kernels(cast(Any, None), model.device, torch.float32)  # needs no shape
+        self.vocab = len(model.get_input_embeddings().weight)
+        self.ignores_padding, self.shares_contexts = self._probe()
+
+    def extend(
+        self, rows: Sequence[Row], sampling: Sampling, on_tokens: Callable[[int], None] | None
+    ) -> None:
+        """Add tokens until the rows have ended, or those left are better off in a new batch."""
+        ids, mask = self._pad([row.tokens() for row in rows], "left")
+        seeds = np.array([row.request.seed for row in rows], dtype=np.int64)
+        idle_steps = 0
+
+        def choose(so_far: Tensor, logits: Tensor) -> Tensor:
+            positions = np.array([row.length - 1 for row in rows], dtype=np.int64)
+            keys = torch.from_numpy(position_keys(seeds, positions)).to(logits.device)
+            tokens = next_tokens(logits, keys, sampling, self._sampler)
+            live = [
+                pair
+                for pair in zip(rows, tokens.tolist(), strict=True)
+                if not pair[0].finish_reason
+            ]
+            for row, token in live:
+                row.append(token)
+            if on_tokens:
+                on_tokens(len(live))
+            return torch.full_like(logits, -math.inf).scatter_(1, tokens.clamp(min=0)[:, None], 0)
+
+        def should_stop(so_far: Tensor, *_: Any, **__: Any) -> Tensor:
+            # Ended rows ride along until that has cost as much as prefilling the others again.
+            nonlocal idle_steps
+            lengths = [row.length for row in rows if not row.finish_reason]
+            idle_steps += len(rows) - len(lengths)
+            return torch.full((len(rows),), idle_steps >= sum(lengths), device=so_far.device)
+
+        # transformers' loop knows each family's cache; the choice of tokens and ends stays ours.
+        self._model.generate(
+            ids,
+            attention_mask=mask,
+            max_new_tokens=min(
+                self._context - ids.shape[1], max(row.limit - row.length for row in rows)
+            ),
+            do_sample=False,
+            use_cache=True,
+            logits_processor=transformers.LogitsProcessorList([choose]),
+            stopping_criteria=transformers.StoppingCriteriaList([should_stop]),
+        )
+
+    @torch.no_grad()
+    def log_probabilities(self, rows: Sequence[Row]) -> list[list[float]]:
+        """Of each row's targets. Rows that feed the model the same tokens share them."""
+        cuts = [row.first_output for row in rows]
+        if not (self.shares_contexts and min(cuts) and any(len(row.targets) > 1 for row in rows)):
+            cuts = [0] * len(rows)
+        parts = [
+            (tuple(row.tokens()[:cut]), tuple(row.tokens()[cut:]))
+            for row, cut in zip(rows, cuts, strict=True)
+        ]
+        places = {part: place for place, part in enumerate(dict.fromkeys(parts))}
+        skipped = min(row.first_output - cut for row, cut in zip(rows, cuts, strict=True))
+        logits = self._tail_logits(list(places), skipped)
+        results = []
+        for row, cut, part in zip(rows, cuts, parts, strict=True):
+            own = logits[places[part], row.first_output - cut - skipped :][: len(row.targets)]
+            targets = torch.tensor(row.targets, device=own.device)[:, None]
+            results.append(own.float().log_softmax(-1).gather(1, targets)[:, 0].tolist())
+        return results
+
+    def _tail_logits(
+        self, parts: Sequence[tuple[Sequence[int], Sequence[int]]], skipped: int
+    ) -> Tensor:
+        """[parts, longest tail - skipped, vocab], for tails that follow heads, or have none.
+
+        Heads are padded on the left and tails on the right, so that no row has a gap.
+        """
+        ids, mask = self._pad([tail for _, tail in parts], "right")
+        kept = ids.shape[1] - skipped
+        if not parts[0][0]:
+            return self._forward(ids, mask, kept, use_cache=False).logits[:, -kept:]
+        heads = {head: place for place, head in enumerate(dict.fromkeys(h for h, _ in parts))}
+        head_ids, head_mask = self._pad(list(heads), "left")
+        # Without a config it keeps whole layers, even where attention slides.
+        cache = DynamicCache()
+        self._forward(head_ids, head_mask, 1, use_cache=True, past_key_values=cache)
+        owners = torch.tensor([heads[head] for head, _ in parts], device=ids.device)
+        cache.reorder_cache(cast(Any, owners))
+        mask = torch.cat([head_mask[owners], mask], dim=1)
+        output = self._forward(ids, mask, kept, use_cache=True, past_key_values=cache)
+        return output.logits[:, -kept:]
+
+    def _forward(self, ids: Tensor, mask: Tensor, kept: int, **arguments: Any) -> Any:
+        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        optional = {"position_ids": positions, "logits_to_keep": kept}
+        arguments |= {name: value for name, value in optional.items() if name in self._accepted}
+        return self._model(input_ids=ids, attention_mask=mask, **arguments)
+
+    def _pad(self, sequences: Sequence[Sequence[int]], side: str) -> tuple[Tensor, Tensor]:
+        rows = [torch.tensor(sequence) for sequence in sequences]
+        ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side=side)
+        ids = ids.to(self._model.device)
+        return ids.clamp(min=0), (ids >= 0).long()
+
+    @torch.no_grad()
+    def _probe(self) -> tuple[bool, bool]:
+        """Some families see padding through the mask, and some keep more than keys and values."""
+        tokens = np.random.default_rng(0).integers(self.vocab, size=min(12, self._context)).tolist()
+        ids, mask = self._pad([tokens[:3], tokens], "left")
+        padded = self._forward(ids, mask, 1, use_cache=True)
+        alone = self._forward(ids[:1, -3:], mask[:1, -3:], 1, use_cache=False)
+        error = logit_error(padded.logits[0, -1], alone.logits[0, -1])
+        ignores_padding = error < TOLERANCE.get(self._model.dtype, 0)
+        cache = getattr(padded, "past_key_values", None)
+        is_plain = type(cache) is DynamicCache and all(
+            type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers
+        )
+        return ignores_padding, ignores_padding and is_plain

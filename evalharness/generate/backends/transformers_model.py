@@ -1,0 +1,93 @@
+"""Loading a checkpoint with transformers, refusing what would leave weights at random."""
+
+import pickle
+import re
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers.pytorch_utils import Conv1D
+
+from evalharness.checkpoint.adapter import CONFIG as ADAPTER_CONFIG
+from evalharness.checkpoint.adapter import Adapter, read_adapter
+from evalharness.checkpoint.files import WRAPPERS, read_json
+from evalharness.checkpoint.support import untrusted_code
+from evalharness.errors import UserError
+from evalharness.generate.lora import Lora
+from evalharness.generate.settings import EngineSettings
+
+_LOADING_ERRORS = (
+    *(ValueError, OSError, ImportError, RuntimeError, KeyError),
+    *(SafetensorError, pickle.UnpicklingError),
+)
+
+
+def load_model(folder: Path, settings: EngineSettings) -> Any:
+    config = read_json(folder / "config.json")
+    if (folder / ADAPTER_CONFIG).exists():
+        raise UserError(f"Move the adapter out of {folder}: transformers would load it unasked.")
+    is_built_in = config["model_type"] in transformers.CONFIG_MAPPING
+    if config.get("auto_map") and not is_built_in and not settings.trust_remote_code:
+        raise untrusted_code(folder)
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=getattr(torch, settings.dtype),
+            device_map=settings.device if config.get("quantization_config") else None,
+            trust_remote_code=settings.trust_remote_code,
+            key_mapping={WRAPPERS: ""},
+            ignore_mismatched_sizes=True,  # They are refused below, by name.
+            output_loading_info=True,
+        )
+        _check_weights(folder, model, report)
+        if not config.get("quantization_config"):
+            model.to(settings.device)
+    except _LOADING_ERRORS as error:
+        cause = str(error).strip().partition("\n")[0][:400]
+        raise UserError(f"transformers can't load {folder} on {settings.device}: {cause}") from None
+    if settings.adapter:
+        _merge(model, read_adapter(Path(settings.adapter)))
+    # The checkpoint's own would add its penalties, and stop at its end tokens.
+    model.generation_config = transformers.GenerationConfig()
+    return model.eval().requires_grad_(False)
+
+
+def _check_weights(folder: Path, model: Any, report: dict[str, Any]) -> None:
+    """Extra parts, such as a vision tower, are left out. Extra layers mean the wrong config."""
+    kinds = {re.sub(r"\d+", "", name) for name, _ in model.named_parameters()}
+    faults = [f"lacks {name}" for name in sorted(report["missing_keys"])]
+    faults += [f"has {name} in another shape" for name, *_ in sorted(report["mismatched_keys"])]
+    # A multi-token predictor is saved as one more layer, which plain decoding does not use.
+    if not getattr(model.config, "num_nextn_predict_layers", 0):
+        extra = (name for name in report["unexpected_keys"] if re.sub(r"\d+", "", name) in kinds)
+        faults += [f"holds {name}, which the model has no place for" for name in sorted(extra)]
+    if faults:
+        raise UserError(
+            f"The checkpoint in {folder} {faults[0]}. Its weights and config.json disagree: "
+            "save it again with `save_pretrained`."
+        )
+
+
+@torch.no_grad()
+def _merge(model: Any, adapter: Adapter) -> None:
+    if (vocab := adapter.vocab()) and vocab != len(model.get_input_embeddings().weight):
+        model.resize_token_embeddings(vocab, mean_resizing=False)
+    with ExitStack() as files:
+        lora = Lora(adapter, files)
+        for name in [name for name, _ in model.named_parameters(remove_duplicate=False)]:
+            path, _, kind = name.rpartition(".")
+            module = model.get_submodule(path)
+            base = getattr(module, kind)
+            merged = lora.merged(name, base, transposed=isinstance(module, Conv1D))
+            if merged.shape != base.shape:
+                raise UserError(
+                    f"{adapter.weights} has {name} as {list(merged.shape)}, not "
+                    f"{list(base.shape)}. Check that model.path is the adapter's base."
+                )
+            if merged is not base:  # A new parameter, so that one tied to it keeps its value.
+                setattr(module, kind, torch.nn.Parameter(merged.to(base.dtype).contiguous()))
+        lora.check_all_merged()
