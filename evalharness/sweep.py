@@ -46,7 +46,7 @@ def run_sweep(cells: list[Cell[EvaluateConfig]], launcher_keys: Mapping[str, str
     width = len(str(len(cells)))
     results = [CellResult(_name(f"{n:0{width}}", cell), cell) for n, cell in enumerate(cells, 1)]
     labels = ["sweep", *cells[0].varied]
-    with claimed_folder(first.runs, first.out, labels, repr(cells)) as folder:
+    with claimed_folder(first.runs, first.out, labels, repr(cells), until_complete=True) as folder:
         if launcher:
             _run_as_jobs(results, folder, launcher)
         else:

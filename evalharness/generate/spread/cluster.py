@@ -76,11 +76,11 @@ class RayCrew:
         if device == "cpu":
             fitting = (n for n in range(1, sum(cores) + 1) if sum(c // n for c in cores) >= count)
             threads = max(fitting, default=1)
-            resources = {"num_cpus": threads}
+            placed = ray.remote(num_cpus=threads)
         else:  # Ray sets the actor's CUDA_VISIBLE_DEVICES, which the worker inherits.
             threads = max(1, sum(cores) // sum(_per_node("GPU")))
-            resources = {"num_cpus": 0, "num_gpus": 1}
-        actor: Any = ray.remote(**resources)(WorkerProcess)
+            placed = ray.remote(num_cpus=0, num_gpus=1)
+        actor: Any = placed(WorkerProcess)
         self._actors = [actor.remote(thread_limits(threads)) for _ in range(count)]
         self._asked: dict[int, Any] = {}
         _announce_wait([one.receive.remote(0) for one in self._actors])
