@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from evalharness.checkpoint.files import read_json
-from evalharness.checkpoint.files import weight_files as weight_files
 from evalharness.errors import UserError
 
 FAMILIES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}

@@ -1,7 +1,6 @@
 """The files of a saved model: its JSON, its weights, and the names of its tensors."""
 
 import json
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ WEIGHTS = (
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 # What torch.compile, DDP, FSDP and activation checkpointing add to the names of what they wrap.
-WRAPPERS = r"(?<!\w)(?:(?:_orig_mod|module|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.)+"
+WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 _SPLIT_BY_RANK = {
     "zero_to_fp32.py": "DeepSpeed's ZeRO shards. Join them with its zero_to_fp32.py",
@@ -65,4 +64,4 @@ def refuse_rank_shards(folder: Path) -> None:
 
 
 def unwrapped(tensor_name: str) -> str:
-    return re.sub(WRAPPERS, "", tensor_name)
+    return ".".join(part for part in tensor_name.split(".") if part not in WRAPPERS)

@@ -8,7 +8,6 @@ from pathlib import Path
 from evalharness.checkpoint import support
 from evalharness.checkpoint.adapter import CONFIG as ADAPTER_CONFIG
 from evalharness.checkpoint.adapter import Adapter, read_adapter
-from evalharness.checkpoint.architecture import Architecture, read_architecture
 from evalharness.checkpoint.files import (
     ADAPTER_WEIGHTS,
     WEIGHTS,
@@ -52,10 +51,6 @@ class Checkpoint:
     @property
     def backend(self) -> str:
         return "transformers" if self.native_gap else "native"
-
-    @property
-    def architecture(self) -> Architecture:
-        return read_architecture(self.folder)
 
 
 def locate(path: str, revision: str | None, adapter: str | None = None) -> Checkpoint:

@@ -106,7 +106,6 @@ class Engine:
         self._close_runner()
         self._model = None
         if self._device.type == "cuda" and torch.cuda.is_initialized():
-            torch._C._cuda_clearCublasWorkspaces()
             torch.cuda.empty_cache()
 
     def _run(self, rows: Sequence[Row], sampling: Sampling, observers: Observers) -> Iterator[Row]:

@@ -10,14 +10,18 @@ from evalharness.checkpoint.adapter import MERGE_IT, Adapter
 from evalharness.errors import UserError
 from evalharness.generate.saved import open_tensors
 
-_PEFT_WRAPPERS = re.compile(r"^base_model\.model\.|base_layer\.")
+_PEFT_WRAPPERS = re.compile(r"^base_model\.model\.|base_layer\.|modules_to_save\.")
 
 
 class Lora:
     def __init__(self, adapter: Adapter, files: ExitStack) -> None:
         self._adapter = adapter
         saved = open_tensors([adapter.weights], files)
-        self._unread = {_PEFT_WRAPPERS.sub("", name): read for name, read in saved.items()}
+        self._unread = {
+            _PEFT_WRAPPERS.sub("", name): read
+            for name, read in saved.items()
+            if ".original_module." not in name  # the untrained twin of a module trained in full
+        }
         if not self._unread:
             raise UserError(
                 f"{adapter.weights} holds no tensors, as happens when a sharded model is saved "

@@ -98,8 +98,8 @@ class _Reader:
     def mismatch(self, fault: str) -> UserError:
         adapted = ", with its adapter," if self._lora else ""
         return UserError(
-            f"The checkpoint in {self._folder}{adapted} {fault}. Its weights and config.json disagree: "
-            "save it again with `save_pretrained`."
+            f"The checkpoint in {self._folder}{adapted} {fault}. Its weights and config.json "
+            "disagree: save it again with `save_pretrained`."
         )
 
 

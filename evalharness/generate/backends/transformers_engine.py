@@ -91,13 +91,13 @@ class TransformersEngine:
                 self._free_memory()
 
     def _batch_size(self, waiting: deque[Row], max_rows: int) -> int:
+        if not (waiting[0].targets or self.open().ignores_padding):
+            return 1
         budget = math.inf if self.settings.batch_size else AUTO_BATCH_TOKENS[self._device.type]
         head = tail = 0
         for size, row in enumerate(itertools.islice(waiting, max_rows)):
             head, tail = max(head, row.first_output), max(tail, row.length - row.first_output)
-            unpadded = bool(row.targets) or row.length == waiting[0].length
-            too_large = (size + 1) * (head + tail) > budget or head + tail > self._context
-            if size and (too_large or not (unpadded or self.open().ignores_padding)):
+            if size and ((size + 1) * (head + tail) > budget or head + tail > self._context):
                 return size
         return min(max_rows, len(waiting))
 

@@ -39,7 +39,7 @@ def load_model(folder: Path, settings: EngineSettings) -> Any:
             dtype=getattr(torch, settings.dtype),
             device_map=settings.device if config.get("quantization_config") else None,
             trust_remote_code=settings.trust_remote_code,
-            key_mapping={WRAPPERS: ""},
+            key_mapping={rf"(?<!\w){wrapper}\.": "" for wrapper in WRAPPERS},
             ignore_mismatched_sizes=True,  # They are refused below, by name.
             output_loading_info=True,
         )

@@ -1,0 +1,100 @@
+"""Checkpoints as training leaves them."""
+
+import fractions
+import pickle
+import shutil
+
+import peft
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from evalharness.checkpoint.locate import locate
+from evalharness.checkpoint.responses import StopStrings
+from evalharness.errors import UserError
+from evalharness.generate.requests import Request
+from tests.backends.test_adapters import assert_matches
+from tests.backends.test_transformers import generate
+from tests.generate.models import save_random_checkpoint
+
+BACKENDS = ["native", "transformers"]
+REQUESTS = [Request([5, 6, 7], 8)]
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_what_transformers_trainer_leaves(tiny_llama, tmp_path, lora):
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama, use_cache=False)
+    if lora:
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
+    arguments = transformers.TrainingArguments(
+        tmp_path, max_steps=10, save_steps=5, learning_rate=0.01, use_cpu=True, report_to="none"
+    )
+    rows = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
+    transformers.Trainer(model, arguments, train_dataset=rows).train()
+
+    with pytest.raises(UserError, match=r"Did you mean .*checkpoint-10\? For all 2"):
+        locate(str(tmp_path), None)
+    if not lora:
+        with pytest.raises(UserError, match="Save the tokenizer"):
+            locate(str(tmp_path / "checkpoint-10"), None)
+    transformers.AutoTokenizer.from_pretrained(tiny_llama).save_pretrained(tmp_path)
+    found = locate(str(tmp_path / "checkpoint-10"), None)
+    assert found.tokenizer.file.parent == tmp_path
+    assert found.tokenizer.end_ids(True) == locate(str(tiny_llama), None).tokenizer.end_ids(True)
+    for backend in BACKENDS:
+        assert_matches(model.eval(), found.folder, found.adapter, backend, found.vocab)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("file", ["model.safetensors", "pytorch_model.bin"])
+def test_wrapped_names_and_pickled_weights(tiny_llama, tmp_path, backend, file):
+    folder = shutil.copytree(
+        tiny_llama, tmp_path / "saved", ignore=lambda *_: ["model.safetensors"]
+    )
+    weights = {
+        "module._orig_mod." + name.replace(".mlp", "._checkpoint_wrapped_module.mlp"): tensor
+        for name, tensor in load_file(tiny_llama / "model.safetensors").items()
+    }
+    (torch.save if file.endswith(".bin") else save_file)(weights, folder / file)
+    assert folder / file in locate(str(folder), None).files
+    assert generate(folder, REQUESTS, backend=backend) == generate(tiny_llama, REQUESTS)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_pickle_of_other_objects_is_not_loaded(tiny_llama, tmp_path, backend):
+    shutil.copy(tiny_llama / "config.json", tmp_path)
+    torch.save({"weight": fractions.Fraction(1, 2)}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(UserError, match=r"could run code|Weights only load failed"):
+        generate(tmp_path, REQUESTS, backend=backend)
+
+
+def test_tied_weights_saved_under_the_heads_name(tmp_path):
+    folder = save_random_checkpoint("qwen3", tmp_path / "usual")
+    weights = load_file(folder / "model.safetensors")
+    weights["lm_head.weight"] = weights.pop("model.embed_tokens.weight")
+    save_file(weights, tmp_path / "model.safetensors")
+    shutil.copy(folder / "config.json", tmp_path)
+    assert generate(tmp_path, REQUESTS, backend="native") == generate(folder, REQUESTS)
+
+
+@pytest.mark.parametrize(
+    ("file", "advice"),
+    [
+        ("zero_to_fp32.py", "DeepSpeed"),
+        ("pytorch_model_fsdp_0", "accelerate merge-weights"),
+        ("model_world_size_8_rank_0.pt", "verl"),
+        ("optimizer.pt", "no model.safetensors"),
+    ],
+)
+def test_a_folder_without_whole_weights_says_how_to_get_them(tiny_llama, tmp_path, file, advice):
+    shutil.copy(tiny_llama / "config.json", tmp_path)
+    (tmp_path / file).touch()
+    with pytest.raises(UserError, match=advice):
+        locate(str(tmp_path), None)
+
+
+def test_a_stop_rule_can_be_sent_to_a_worker(tiny_llama):
+    tokenizer = locate(str(tiny_llama), None).tokenizer
+    rule = pickle.loads(pickle.dumps(StopStrings(tokenizer, ["b"], False)))
+    assert list(map(rule.watch(), tokenizer.encode(["ab"])[0])) == [False, True]
