@@ -66,6 +66,9 @@ class ModelConfig:
             _require(self.backend != "openai", f"model.backend=openai needs a server. {advice}")
             _require(not self.api_key_env, f"model.api_key_env is for a server. {advice}")
             return
+        from evalharness.generate.backends.server import check_base_url
+
+        check_base_url(self.base_url)  # Here, before a sweep can print or save a password in it.
         _require(
             self.backend in ("auto", "openai"),
             f"model.backend={self.backend} runs on this machine. Leave it or model.base_url out.",

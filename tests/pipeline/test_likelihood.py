@@ -153,8 +153,9 @@ def test_ways_of_scoring_are_never_paired_or_ranked_in_one_column(run, save_chec
 
     command = [sys.executable, "-m", "evalharness.rank", "registry=runs", "out=ranked"]
     subprocess.run(command, check=True, capture_output=True)
-    (table,) = Path("ranked").glob("*.md")
+    table = Path("ranked/id_eval_ranking.md")
     assert "choose (likelihood, acc)" in table.read_text()
+    assert "cut off" not in table.read_text()
     assert "scoring (generate; not likelihood, acc)" in table.read_text()
 
 

@@ -124,8 +124,8 @@ def test_the_command_prints_its_settings_and_scores_as_plain_text(keys):
 
 def test_a_terminal_gets_a_bar():
     script = (
-        "import time; from evalharness.report.progress import Progress, Request\n"
-        "with Progress(1) as bar: bar.start([Request([1], 100)]); bar.add_tokens(50); time.sleep(1)"
+        "import time; from evalharness.report.progress import Progress\n"
+        "with Progress(1) as bar: bar.start([100]); bar.add_tokens(50); time.sleep(1)"
     )
     ours, theirs = pty.openpty()
     subprocess.run(

@@ -111,14 +111,15 @@ def _choose(
     if len(set(map(protocols.chat_format, fitting))) > 1:
         used = protocols.chat_format(newest)
         flags.append(f"Its runs differ in format, and this is the newest: {used}.")
+    generated = newest.scoring == "generate"
     cell = Cell(
         accuracy=newest.accuracy,
         stderr=newest.stderr,
         flags=tuple(flags),
         runs=(newest.folder,),
         tasks=newest.problems,
-        truncated=newest.truncated,
-        no_answer=newest.no_answer,
+        truncated=newest.truncated if generated else None,
+        no_answer=newest.no_answer if generated else None,
     )
     return cell, audit, newest
 
