@@ -6,6 +6,7 @@ gold_column: null
 id_column: null       # rows that share an id are samples of one problem
 thinking_open: false  # true if the prompts ended in <think>
 
+grader: null  # math, exact, letter or file.py:function; null is a run's own, and else math
 workers: auto
 
 runs: runs

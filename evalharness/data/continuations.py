@@ -70,8 +70,9 @@ def _split(
     """
     texts = [layout.render(_as_asked(problem, layout), examples) for problem in problems]
     contexts = encode_prompts([text.rstrip() for text in texts], layout, tokenizer)
+    gap = "" if layout.chat or layout.template[-1].isspace() else " "
     whole_texts = [
-        text + ("" if layout.chat or text[-1].isspace() else " ") + answer
+        text + gap + answer
         for problem, text in zip(problems, texts, strict=True)
         for answer in _answers(problem, layout)
     ]

@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalharness.config.evaluate import DatasetConfig
 from evalharness.data.hub_files import hub_files
 from evalharness.data.problems import Problem, column_names, to_problems
-from evalharness.data.rows import SUFFIXES, BadRow, Row, read_rows
+from evalharness.data.rows import SUFFIXES, BadRow, Row, find_column, read_rows
 from evalharness.data.starter import starter_rows
 from evalharness.errors import UserError
 
@@ -28,7 +28,7 @@ def load_dataset(
 ) -> Dataset:
     problems, source = _read(config, data_dir, train=False)
     examples = _examples(config, data_dir, shots, problems) if shots else []
-    content = json.dumps([[problem.text, problem.gold] for problem in problems])
+    content = json.dumps([[problem.statement, problem.gold] for problem in problems])
     digest = hashlib.sha256(content.encode()).hexdigest()[:16]
     return Dataset(problems[:limit], examples, len(problems), digest, source)
 
@@ -36,15 +36,27 @@ def load_dataset(
 def _examples(
     config: DatasetConfig, data_dir: str | None, shots: int, problems: list[Problem]
 ) -> list[Problem]:
-    """The first that are not among the problems, whose answers they would give away."""
+    """Each group's first that are not among the problems, whose answers they would give away."""
     candidates, source = _read(config, data_dir, train=True)
+    if bool(candidates[0].choices) != bool(problems[0].choices):
+        raise UserError(f"The examples in {source} must have choices if the problems do, or none.")
+    for key in ("solution_column", "shots_by"):
+        name = getattr(config, key)
+        if name and not any(find_column(one.columns, [name]) for one in candidates):
+            raise UserError(f"{source} has no '{name}' column. Change dataset.{key}=.")
     asked = {problem.text for problem in problems}
-    examples = [example for example in candidates if example.text not in asked]
-    if len(examples) < shots:
-        raise UserError(
-            f"shots={shots}, but {source} has {len(examples)} examples that are not also problems."
-        )
-    return examples[:shots]
+    groups: dict[str, list[Problem]] = {problem.group: [] for problem in problems}
+    for example in candidates:
+        if example.text not in asked and example.group in groups:
+            groups[example.group].append(example)
+    for group, examples in groups.items():
+        if len(examples) < shots:
+            whose = f" with {config.shots_by} '{group}'" if config.shots_by else ""
+            raise UserError(
+                f"shots={shots}, but {source} has {len(examples)} examples{whose} "
+                "that are not also problems."
+            )
+    return [example for examples in groups.values() for example in examples[:shots]]
 
 
 def _read(config: DatasetConfig, data_dir: str | None, train: bool) -> tuple[list[Problem], str]:
@@ -57,7 +69,8 @@ def _read(config: DatasetConfig, data_dir: str | None, train: bool) -> tuple[lis
     elif data_dir and not config.path:
         files = [_local_copy(Path(data_dir).expanduser(), config.label + ".train" * train)]
     elif config.hub and split and not config.path:
-        files, source = hub_files(config, split)
+        subset = (config.train_subset if train else None) or config.subset
+        files, source = hub_files(replace(config, subset=subset), split)
         return to_problems(_rows(files, config), config, source), source
     elif train:
         raise UserError(f"{config.label} has no examples for shots=. Set dataset.train_path=.")

@@ -3,17 +3,35 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evalharness.config.evaluate import DatasetConfig
-from evalharness.data.choices import lettered
+from evalharness.data.choices import (
+    LETTERS,
+    BadChoices,
+    choice_columns,
+    lettered,
+    read_choices,
+    right_choices,
+    shuffled_order,
+)
+from evalharness.data.rewrites import REWRITES
 from evalharness.data.rows import BadRow, Row, as_text, find_column
 from evalharness.errors import UserError
 
 _USUAL_NAMES = {
     "problem": ["problem", "question", "prompt", "query"],
-    "answer": ["answer", "final_answer", "expected_answer", "gold", "ground_truth", "target"],
+    "answer": [
+        "answer",
+        "final_answer",
+        "expected_answer",
+        "gold",
+        "ground_truth",
+        "target",
+        "answer_key",
+        "correct_answer",
+    ],
     "id": ["id", "unique_id", "problem_id", "question_id"],
 }
 _FAULTS_SHOWN = 5
@@ -53,23 +71,30 @@ def column_names(config: DatasetConfig) -> dict[str, list[str]]:
 
 def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str) -> list[Problem]:
     rows = _with_one_spelling(rows)
-    names = dict.fromkeys(name for row in rows if isinstance(row, Row) for name in row.values)
-    columns = _choose_columns(list(names), config, source) if names else {}
+    readable = [row for row in rows if isinstance(row, Row)]
+    names = list(dict.fromkeys(name for row in readable for name in row.values))
+    columns = _choose_columns(names, config, source) if names else {}
+    answers = [as_text(_cell(row, columns["answer"])).strip() for row in readable]
+    listing = choice_columns(readable, names, answers, config, source) if names else []
+    choices = _choices(readable, answers, listing, config, source) if listing else {}
+    comma_decimals = not listing and all(
+        row.semicolons and not re.search(r"\d\.\d", row.values[columns["answer"]])
+        for row in readable
+    )
     problems: list[Problem] = []
     places: dict[str, str] = {}
     faults = []
-    comma_decimals = all(
-        row.semicolons and not re.search(r"\d\.\d", row.values[columns["answer"]])
-        for row in rows
-        if isinstance(row, Row)
-    )
     for number, row in enumerate(rows):
         if isinstance(row, BadRow):
             faults.append(f"{row.place}: {row.fault}")
             continue
-        problem = _problem(row, columns, number)
-        if fault := _cell_fault(row, columns, comma_decimals) or _fault(problem, places):
-            faults.append(f"{row.place}: {fault}")
+        problem, found = _problem(row, columns, listing, number), choices.get(len(problems))
+        if isinstance(found, tuple):
+            solution = problem.solution if _has_solution(row, columns) else found[1]
+            problem = replace(problem, choices=found[0], gold=found[1], solution=solution)
+        fault = _cell_fault(row, columns, comma_decimals) or _fault(problem, places)
+        if fault or isinstance(found, str):
+            faults.append(f"{row.place}: {fault or found}")
         places.setdefault(problem.id, row.place)
         problems.append(problem)
     if faults:
@@ -77,7 +102,44 @@ def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str
         raise UserError("\n  ".join([f"Mend these in {source}:", *faults[:_FAULTS_SHOWN], *more]))
     if not problems:
         raise UserError(f"{source} has no problems in it.")
-    return problems
+    if config.rewrite:
+        problems = [REWRITES[config.rewrite](problem) for problem in problems]
+    if config.shuffle_choices and not listing:
+        raise UserError(f"dataset.shuffle_choices=true, but {source} has no choices.")
+    return [_shuffled(problem) for problem in problems] if config.shuffle_choices else problems
+
+
+def _choices(
+    rows: list[Row], answers: list[str], listing: list[str], config: DatasetConfig, source: str
+) -> dict[int, tuple[tuple[str, ...], str] | str]:
+    """By a row's place among `rows`: its choices and the right letter, or else its fault."""
+    found: dict[int, tuple[tuple[str, ...], str] | str] = {}
+    read = {}
+    for index, row in enumerate(rows):
+        try:
+            read[index] = answers[index].replace("\r\n", "\n"), read_choices(row, listing)
+        except BadChoices as fault:
+            found[index] = str(fault)
+    places = right_choices(list(read.values()), config.answer_as, source)
+    for (index, (answer, choices)), place in zip(read.items(), places, strict=True):
+        found[index] = (
+            f"the answer {answer[:40]!r} names none of its {len(choices.texts)} choices"
+            if place is None
+            else (tuple(choices.texts), LETTERS[place])
+        )
+    return found
+
+
+def _shuffled(problem: Problem) -> Problem:
+    """Its solution becomes the letter alone, since a worked one would cite the old letters."""
+    order = shuffled_order(problem.text, problem.choices)
+    gold = LETTERS[order.index(LETTERS.index(problem.gold))]
+    choices = tuple(problem.choices[index] for index in order)
+    return replace(problem, choices=choices, gold=gold, solution=gold)
+
+
+def _has_solution(row: Row, columns: dict[str, str]) -> bool:
+    return "solution" in columns and bool(as_text(_cell(row, columns["solution"])).strip())
 
 
 def _with_one_spelling(rows: Iterable[Row | BadRow]) -> list[Row | BadRow]:
@@ -105,14 +167,16 @@ def _choose_columns(names: list[str], config: DatasetConfig, source: str) -> dic
                 f"{source} has no '{wanted[0]}' column; it has {found}. "
                 f"Name the right one with dataset.{role}_column=."
             )
-    if solution := find_column(names, ["solution"]):
+    if solution := find_column(names, [config.solution_column or "solution"]):
         columns["solution"] = solution
+    if config.shots_by and (group := find_column(names, [config.shots_by])):
+        columns["group"] = group
     return columns
 
 
-def _problem(row: Row, columns: dict[str, str], number: int) -> Problem:
+def _problem(row: Row, columns: dict[str, str], listing: list[str], number: int) -> Problem:
     cells = {role: _trimmed(as_text(_cell(row, name))) for role, name in columns.items()}
-    used = [name for role, name in columns.items() if role != "solution"]
+    used = [name for role, name in columns.items() if role not in ("solution", "group")] + listing
     return Problem(
         id=cells.get("id", str(number)),
         text=cells["problem"].replace("\r\n", "\n"),
@@ -124,6 +188,7 @@ def _problem(row: Row, columns: dict[str, str], number: int) -> Problem:
             # `unique_id` and the like stay, since people join on them.
             if name not in used or (name == columns.get("id") and name.lower() != "id")
         },
+        group=cells.get("group", ""),
     )
 
 
@@ -173,7 +238,7 @@ def _fault(problem: Problem, places: dict[str, str]) -> str | None:
     if _LOST_BACKSLASH.search(problem.gold):
         return r"the answer holds a control character; in JSON, write \frac as \\frac"
     try:
-        "".join([problem.text, problem.gold, *map(as_text, problem.columns.values())]).encode()
+        "".join([problem.statement, problem.gold, *map(as_text, problem.columns.values())]).encode()
     except UnicodeEncodeError:
         return "half of a Unicode pair, such as \\ud83d, stands alone"
     return None

@@ -46,7 +46,7 @@ class Layout:
         turns: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
         for example in examples if self.shots_as_turns else []:
             turns.append({"role": "user", "content": self._ask(example)})
-            turns.append({"role": "assistant", "content": example.solution})
+            turns.append({"role": "assistant", "content": self._reply(example)})
         worked = [] if self.shots_as_turns else [self._answered(one) for one in examples]
         turns.append({"role": "user", "content": "\n\n".join([*worked, self._ask(problem)])})
         return turns
@@ -63,7 +63,14 @@ class Layout:
     def _answered(self, example: Problem) -> str:
         last = self.template[-1]
         gap = "" if last.isspace() else " " if last == ":" or self.runs_on else "\n"
-        return self._ask(example) + gap + example.solution
+        return self._ask(example) + gap + self._reply(example)
+
+    def _reply(self, example: Problem) -> str:
+        """A bare letter follows a cue such as "Answer:". Anywhere else it is put in a sentence."""
+        is_cued = self.runs_on or self.template.rstrip().endswith(":")
+        if example.choices and example.solution == example.gold and not is_cued:
+            return f"The answer is ({example.gold})."
+        return example.solution
 
 
 def read_template(config: PromptConfig) -> str:
@@ -104,6 +111,14 @@ def choose_layout(
     )
 
 
+def check_template(template: str, problems: Sequence[Problem]) -> None:
+    if CHOICES in template and not problems[0].choices:
+        raise UserError(
+            f"The prompt has {CHOICES}, but the problems have none. "
+            "Choose another prompt=, or set dataset.choices_column=."
+        )
+
+
 def make_prompts(
     problems: Sequence[Problem],
     examples: Sequence[Problem],
@@ -111,11 +126,7 @@ def make_prompts(
     tokenizer: Tokenizer,
     context: int,
 ) -> list[Prompt]:
-    if CHOICES in layout.template and not problems[0].choices:
-        raise UserError(
-            f"The prompt has {CHOICES}, but the problems have none. "
-            "Choose another prompt=, or set dataset.choices_column=."
-        )
+    check_template(layout.template, problems)
     texts = [layout.render(problem, examples) for problem in problems]
     prompts = encode_prompts(texts, layout, tokenizer)
     for problem, prompt in zip(problems, prompts, strict=True):

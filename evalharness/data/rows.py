@@ -79,6 +79,11 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
+def parse_json(text: str) -> Any:
+    """JSON whose numbers `as_text` gives back as they were typed."""
+    return _JSON.decode(text)
+
+
 def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()

@@ -49,7 +49,8 @@ def _final_letter(text: str, job: Job) -> tuple[str | None, str]:
     for rule, marked in (("box", boxed), ("json", field and field[1]), ("tag", last_tag(text))):
         if marked and (letter := _named(marked, job.choices)):
             return letter, rule
-    if job.truncated:  # "The answer is A" may have been going to say "A magnet".
+    # "The answer is A" may have been going to say "A magnet". A lone letter was capped on purpose.
+    if job.truncated and len(text.strip()) > 1:
         text = re.sub(r"(?<![\w(])\w{1,40}\s{0,4}\Z", "…", text)
     for announced in announcements(text):
         if letter := _named(announced, job.choices):

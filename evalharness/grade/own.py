@@ -4,48 +4,51 @@ import functools
 import importlib
 import importlib.util
 import inspect
-import subprocess
 import sys
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from evalharness.errors import UserError
 from evalharness.grade.extract.final import after_thinking
-from evalharness.grade.launch import python_module
 from evalharness.grade.verdict import Job, Verdict
+from evalharness.subprocesses import start_worker
 
 _IMPORT_SECONDS = 120
 _LONGEST_MESSAGE = 200
-_REFUSED = 3  # the exit status of a check that has printed why
 
 
 def check_function(name: str) -> str:
-    """Import it as a worker would, in another process, since it may hang or end the process."""
+    """Refuse a function that a worker could not call. Gives its name with an absolute path."""
     source, function = _parts(name)
-    file = Path(source if source.endswith(".py") else f"{source}.py").expanduser()
-    name = f"{file.absolute()}:{function}" if file.is_file() else name
-    command, environment = python_module("evalharness.grade.own", name)
-    try:
-        done = subprocess.run(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_IMPORT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise UserError(f"Importing the grader {name} took over {_IMPORT_SECONDS} s.") from None
-    if done.returncode:
-        said = done.stderr.strip().rpartition("\n")[2] if done.returncode == _REFUSED else ""
-        cause = said or f"importing it ended the process with status {done.returncode}"
+    if source.endswith(".py"):
+        name = f"{Path(source).expanduser().absolute()}:{function}"
+    elif Path(f"{source}.py").is_file():
+        name = f"{Path(source).absolute()}.py:{function}"
+    elif "/" not in source and Path(source.partition(".")[0]).is_dir():
+        name = f"{Path.cwd() / source}:{function}"
+    if cause := _import_fault(name):
         raise UserError(
             f"Can't use the grader {name}: {cause}. Name a function of (response, gold), "
             "as module:function or file.py:function."
         )
     return name
+
+
+def _import_fault(name: str) -> str | None:
+    """Tried in another process, since an import may hang or end the process."""
+    process, connection = start_worker("evalharness.grade.own", [name])
+    try:
+        if not connection.poll(_IMPORT_SECONDS):
+            return f"importing it took over {_IMPORT_SECONDS} s"
+        return connection.recv()
+    except EOFError:
+        return f"importing it ended the process with status {process.wait()}"
+    finally:
+        connection.close()
+        process.kill()
+        process.wait()
 
 
 @functools.cache
@@ -108,7 +111,9 @@ def _load(name: str) -> Callable[[str, str], Any]:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     else:
-        sys.path.append(str(Path.cwd()))
+        # A module of the working folder is stored as FOLDER/module.
+        folder, _, source = source.rpartition("/")
+        sys.path[:0] = [folder] if folder else []
         module = importlib.import_module(source)
     function: Callable[[str, str], Any] = functools.reduce(getattr, attribute.split("."), module)  # type: ignore[assignment]
     if inspect.iscoroutinefunction(function):
@@ -118,8 +123,9 @@ def _load(name: str) -> Callable[[str, str], Any]:
 
 
 if __name__ == "__main__":
-    try:
-        _load(sys.argv[1])
-    except (Exception, SystemExit) as error:
-        print(f"\n{_described(error)}", file=sys.stderr)
-        sys.exit(_REFUSED)
+    with Connection(int(sys.argv[1])) as parent:
+        try:
+            _load(sys.argv[3])
+            parent.send(None)
+        except (Exception, SystemExit) as error:
+            parent.send(_described(error))

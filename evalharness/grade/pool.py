@@ -4,19 +4,18 @@ Workers are fresh interpreters, so they inherit no CUDA state and never run the 
 Each is fed by one thread, which sleeps in a system call unless it has jobs or verdicts to pass on.
 """
 
-import os
 import signal
 import subprocess
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from evalharness.grade.launch import python_module
 from evalharness.grade.verdict import Job, Verdict
+from evalharness.subprocesses import start_worker
 
 _BATCH = 64
 # A worker that uses no CPU (stopped, or swapped out) never meets its CPU limit.
@@ -155,16 +154,5 @@ class _Worker:
         return process.wait()
 
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
-        ours, theirs = Pipe()
-        arguments = theirs.fileno(), os.getpid(), *self._limits
-        command, environment = python_module("evalharness.grade.worker", *arguments)
-        with theirs:
-            process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                process_group=0,  # Ctrl-C is for the parent, which may still want its verdicts.
-            )
-        self._running = process, ours
+        self._running = start_worker("evalharness.grade.worker", self._limits)
         return self._running

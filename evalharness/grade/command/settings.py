@@ -7,7 +7,7 @@ from evalharness.config.command import Command
 from evalharness.errors import UserError
 
 HELP = """
-Grade maths responses against their gold answers, with no model.
+Grade responses against their gold answers, with no model.
 
   python -m evalharness.grade input=responses.jsonl
   python -m evalharness.grade input=log.csv response_column=output gold_column=target
@@ -19,6 +19,7 @@ Keys:
   gold_column      the right answer (default: gold, ground_truth, target, answer, ...)
                    A dot reaches into a field, as in doc.answer.
   id_column        rows that share an id are samples of one problem; none keeps them apart
+  grader           math, exact, letter or file.py:function (default: a run's own, else math)
   thinking_open    true if the prompts ended in <think>
   workers          grading processes, or auto
   out              the folder to write (default: a new one under runs=)
@@ -34,6 +35,7 @@ class GradeConfig:
     response_column: str | None
     gold_column: str | None
     id_column: str | None
+    grader: str | None
     thinking_open: bool
     workers: int | Literal["auto"]
     runs: str

@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from evalharness.config.command import to_yaml
+from evalharness.data.rows import as_text
 from evalharness.errors import UserError
 from evalharness.grade.command.settings import GradeConfig
 from evalharness.grade.command.table import Sample, read_table
+from evalharness.grade.graders import BUILT_IN, check_grader
 from evalharness.grade.pool import GradingPool
 from evalharness.grade.verdict import GRADER_VERSION
 from evalharness.report import terminal
 from evalharness.report.page import write_run_page
 from evalharness.results.files import claimed_folder, write_text
-from evalharness.results.run_folder import Run, find_runs, read_run, write_run
-from evalharness.results.summary import scores
+from evalharness.results.run_folder import Run, find_runs, read_run, read_summary, write_run
+from evalharness.results.summary import grader_facts, scores
 
 _ROWS_A_WORKER = 5000  # Fewer are graded in less time than a second worker saves.
 _ROWS_IN_FLIGHT = 20_000
 _LINES_SHOWN = 20
+_NO_RESPONSES = "it was scored by likelihood, so it has no responses"
 
 
 def grade_input(config: GradeConfig) -> bool:
@@ -31,21 +34,45 @@ def grade_input(config: GradeConfig) -> bool:
     runs = find_runs(source)
     if not runs:
         raise UserError(f"{source} holds no finished run. Give input= a run folder or a file.")
+    graders = _graders(runs, config)
     labels = ["regraded", source.resolve().name]
     with claimed_folder(config.runs, config.out, labels, repr(config)) as folder:
         complete = [
-            _regrade(read_run(run), folder / run.relative_to(source), config) for run in runs
+            _regrade(read_run(run), folder / run.relative_to(source), grader, config)
+            for run, grader in graders.items()
         ]
+    skipped = [f"Skipped {run}: {_NO_RESPONSES}." for run in runs if run not in graders]
+    for line in skipped:
+        terminal.console(True).print(terminal.printable(line), soft_wrap=True)
     return all(complete)
 
 
+def _graders(runs: list[Path], config: GradeConfig) -> dict[Path, str]:
+    """Each run's grader, checked before any is graded. Likelihood runs are left out."""
+    summaries = {run: read_summary(run) for run in runs}
+    names = {
+        run: config.grader or summary.get("grader") or "math"
+        for run, summary in summaries.items()
+        if summary.get("scoring") != "likelihood"
+    }
+    if not names:
+        raise UserError(f"Can't grade {runs[0]} again: {_NO_RESPONSES}.")
+    try:
+        checked = {name: check_grader(name) for name in dict.fromkeys(names.values())}
+    except UserError as error:
+        way_out = "" if config.grader else " It is the run's own; grader= sets another."
+        raise UserError(f"{error}{way_out}") from None
+    return {run: checked[name] for run, name in names.items()}
+
+
 def _grade_file(path: Path, config: GradeConfig) -> bool:
+    grader = check_grader(config.grader or "math")
     samples, faults = read_table(path, config)
     with claimed_folder(config.runs, config.out, ["graded", path.stem], repr(config)) as folder:
-        _grade([sample for sample in samples if sample["outcome"] is None], config)
-        totals = scores(samples, greedy=False)
+        _grade([sample for sample in samples if sample["outcome"] is None], grader, config)
+        totals = scores(samples, greedy=False, grader=grader)
         summary = {"model": path.stem, "dataset": "graded file", "prompt": "unknown", **totals}
-        summary |= {"total_problems": totals["problems"], **_provenance(path, samples)}
+        summary |= {"total_problems": totals["problems"], **_provenance(path, samples, grader)}
         run = _write(folder, config, summary, samples)
         terminal.show_result(run)
         if faults:
@@ -54,11 +81,12 @@ def _grade_file(path: Path, config: GradeConfig) -> bool:
     return bool(summary["complete"])
 
 
-def _regrade(old: Run, folder: Path, config: GradeConfig) -> bool:
+def _regrade(old: Run, folder: Path, grader: str, config: GradeConfig) -> bool:
     if not old.samples or not {"id", "response", "gold"} <= old.samples[0].keys():
         raise UserError(f"{old.folder} has no samples with an id, a response and a gold.")
     samples = [dict(sample) for sample in old.samples]
-    _grade(samples, config)
+    # A request that failed has no response, and must not become a wrong answer.
+    _grade([one for one in samples if not _never_answered(one)], grader, config)
     changes = [
         {key: new.get(key) for key in ("id", "sample", "gold", "answer", "outcome", "rule")}
         | {"old_outcome": before.get("outcome"), "old_answer": before.get("answer")}
@@ -66,10 +94,12 @@ def _regrade(old: Run, folder: Path, config: GradeConfig) -> bool:
         if before.get("outcome") != new["outcome"]
     ]
     greedy = old.summary.get("settings", {}).get("temperature") == 0
-    summary = old.summary | scores(samples, greedy) | _provenance(old.folder, samples)
+    summary = old.summary | scores(samples, greedy, grader)
+    summary |= _provenance(old.folder, samples, grader)
     summary["changed_verdicts"] = len(changes)
     del summary["format_version"]
-    if changes or old.summary.get("grader_version") != GRADER_VERSION:
+    before = old.summary.get("grader") or "math", old.summary.get("grader_version")
+    if changes or grader not in BUILT_IN or before != (grader, GRADER_VERSION):
         summary["budget_curve"] = []  # It was graded from tokens, which only the model can decode.
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +114,11 @@ def _regrade(old: Run, folder: Path, config: GradeConfig) -> bool:
     return bool(summary["complete"])
 
 
-def _grade(samples: list[Sample], config: GradeConfig) -> None:
+def _never_answered(sample: Sample) -> bool:
+    return sample.get("finish_reason") == "error" or sample.get("rule") == "bad_row"
+
+
+def _grade(samples: list[Sample], grader: str, config: GradeConfig) -> None:
     """Fill in each sample's verdict."""
     most = min(8, os.cpu_count() or 1, 1 + len(samples) // _ROWS_A_WORKER)
     with GradingPool(
@@ -98,6 +132,8 @@ def _grade(samples: list[Sample], config: GradeConfig) -> None:
                     sample["gold"] or "",
                     thinking_open=bool(sample.get("thinking_open")),
                     truncated=sample.get("finish_reason") == "length",
+                    grader=grader,
+                    choices=_choices(sample),
                 )
                 for sample in batch
             ]
@@ -107,13 +143,19 @@ def _grade(samples: list[Sample], config: GradeConfig) -> None:
                 sample.update(outcome=verdict.outcome, rule=verdict.rule)
 
 
-def _provenance(source: Path, samples: list[Sample]) -> dict[str, Any]:
+def _choices(sample: Sample) -> list[str]:
+    choices = sample.get("choices")
+    return [as_text(choice) for choice in choices] if isinstance(choices, list) else []
+
+
+def _provenance(source: Path, samples: list[Sample], grader: str) -> dict[str, Any]:
     return {
         "graded_from": str(source.resolve()),
         "graded": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        "grader_version": GRADER_VERSION,
+        **grader_facts(grader),
         "generated_samples": 0,
         "continued_samples": 0,
+        "failed_samples": 0,
         "reused_samples": len(samples),
         "generated_tokens": 0,
         "generate_seconds": 0.0,

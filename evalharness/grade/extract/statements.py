@@ -65,7 +65,7 @@ def last_statement(text: str) -> str | None:
 
 
 def announcements(text: str) -> list[str]:
-    """What follows each "the answer is" and the like, from the last; those under "if" come after."""
+    """What follows each "the answer is" or its like, from the last; those under "if" come after."""
     markers = sorted(_markers(text), key=lambda marker: marker[2])
     return [rest for rest, terse, _ in markers if not terse or _is_alone(rest)]
 

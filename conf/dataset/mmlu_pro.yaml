@@ -1,0 +1,9 @@
+hub: TIGER-Lab/MMLU-Pro
+split: test
+train_split: validation  # five worked examples for each category
+choices_column: options
+answer_as: letter
+solution_column: cot_content
+shots_by: category
+rewrite: mmlu_pro
+likelihood_prompt: lettered

@@ -1,0 +1,180 @@
+"""The multiple-choice presets, on made-up rows in the columns of the Hub's files."""
+
+import csv
+import json
+import math
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from evalharness import evaluate
+from evalharness.checkpoint.tokenizer import Tokenizer
+from evalharness.config.evaluate import COMMAND
+from evalharness.data.continuations import make_choice_prompts
+from evalharness.data.datasets import load_dataset
+from evalharness.data.prompts import choose_layout, make_prompts, read_template
+from evalharness.errors import UserError
+from evalharness.grade.pool import GradingPool
+
+
+def arc(n):
+    labels = list("ABC" if n % 2 else "123")
+    choices = {"text": ["ice", "steam", "rain"], "label": labels}
+    return {"id": f"q{n}", "question": f"Hot {n}?", "choices": choices, "answerKey": labels[1]}
+
+
+def hellaswag(n):
+    start, end = f"[header] How to nap {n} [title] Lie down. [step] Wait.", "then you"
+    endings = ["fly.", "sleep. [substeps] Dream.", "sing."]
+    row = {"ind": 4, "activity_label": "Health", "ctx_a": start, "ctx_b": end}
+    return row | {"ctx": f"{start} {end}", "endings": endings, "label": "1"}
+
+
+def mmlu_pro(n):
+    row = {"question_id": n, "question": f"Ninth {n}?", "options": [str(i) for i in range(10)]}
+    row |= {"answer": "I", "answer_index": 8, "category": ["law", "math"][n % 2]}
+    return row | {"cot_content": "A: Count. The answer is (I)." if n > 9 else ""}
+
+
+def gpqa(n):
+    wrong = {f"Incorrect Answer {i}": f"{letter}\n" for i, letter in enumerate("ABC", 1)}
+    return {"Pre-Revision Question": "Old", "Question": f"Spin {n}?", "Correct Answer": "D"} | wrong
+
+
+ROWS = {"arc_challenge": arc, "arc_easy": arc, "hellaswag": hellaswag, "mmlu_pro": mmlu_pro}
+RIGHT = dict.fromkeys(["arc_challenge", "arc_easy"], "steam")
+RIGHT |= {"hellaswag": "sleep. Dream.", "mmlu_pro": "8", "gpqa": "D"}
+
+
+@pytest.fixture
+def keys(tmp_path, tiny_llama):
+    for suffix, numbers in (("", range(4)), (".train", range(10, 14))):
+        for name, row in ROWS.items():
+            table = pa.Table.from_pylist([row(n) for n in numbers])
+            pq.write_table(table, tmp_path / f"{name}{suffix}.parquet")
+        with (tmp_path / f"gpqa{suffix}.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, gpqa(0))
+            writer.writeheader()
+            writer.writerows(gpqa(n) for n in range(numbers.stop))
+    engine = ["device=cpu", "dtype=float32", "kernels=plain", "max_new_tokens=4"]
+    return [f"model.path={tiny_llama}", f"data_dir={tmp_path}", f"runs={tmp_path}/runs", *engine]
+
+
+@pytest.fixture
+def prompts(keys, tiny_llama):
+    def prompts(*overrides):
+        config = COMMAND.compose([*keys, "model.chat=false", *overrides])
+        dataset = load_dataset(config.dataset, config.data_dir, shots=config.shots)
+        tokenizer = Tokenizer(tiny_llama)
+        layout = choose_layout(read_template(config.prompt), config.prompt, config.model, tokenizer)
+        make = make_choice_prompts if config.dataset.scoring == "likelihood" else make_prompts
+        return make(dataset.problems, dataset.examples, layout, tokenizer, 600)
+
+    return prompts
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_preset_finds_the_right_choice_and_scores_its_own_gold(keys, name):
+    config = COMMAND.compose([*keys, f"dataset={name}"])
+    problems = load_dataset(config.dataset, config.data_dir).problems
+
+    assert [one.choices[ord(one.gold) - ord("A")] for one in problems] == [RIGHT[name]] * 4
+    with GradingPool() as pool:
+        for one in problems:
+            said = f"The answer is ({one.gold})."
+            assert (
+                pool.submit(said, one.gold, grader="letter", choices=one.choices).result().correct
+            )
+
+
+@pytest.mark.parametrize("scoring", ["likelihood", "generate"])
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_preset_runs_both_ways_with_examples(keys, name, scoring):
+    run = evaluate(keys, f"dataset={name}", f"dataset.scoring={scoring}", "shots=1", quiet=True)
+
+    assert run.summary["complete"] and run.summary["problems"] == 4
+    assert ("acc_norm" in run.summary["metrics"]) == (scoring == "likelihood")
+    shows_choices = scoring == "generate" or name in ("mmlu_pro", "gpqa")
+    assert run.samples[0]["prompt"].count("\nB. ") == 2 * shows_choices
+    assert "boxed" not in run.samples[0]["prompt"]
+
+
+def test_arc_scores_each_text_after_the_question(prompts, tiny_llama):
+    first, decode = prompts("dataset=arc_easy", "shots=1")[0], Tokenizer(tiny_llama).decode
+
+    assert first.text == "<s>Question: Hot 10?\nAnswer: steam\n\nQuestion: Hot 0?\nAnswer:"
+    assert decode(first.token_ids) == first.text
+    assert [decode(choice.token_ids) for choice in first.choices] == [" ice", " steam", " rain"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "context_end", "continuation"),
+    [
+        (["prompt.template={problem} So: "], "So:", " ice"),
+        (["model.chat=true"], "assistant", "\nice"),
+    ],
+)
+def test_blanks_that_end_a_context_go_to_the_choice(
+    prompts, tiny_llama, overrides, context_end, continuation
+):
+    first, decode = prompts("dataset=arc_easy", *overrides)[0], Tokenizer(tiny_llama).decode
+
+    assert decode(first.token_ids).endswith(context_end)
+    assert decode(first.choices[0].token_ids) == continuation
+
+
+def test_hellaswag_loses_its_tags_and_runs_on_into_its_ending(prompts):
+    passage = "Health: How to nap {}. Lie down. Wait. Then you"
+
+    text = prompts("dataset=hellaswag", "shots=1")[0].text
+
+    assert text == f"<s>{passage.format(10)} sleep. Dream.\n\n{passage.format(0)}"
+
+
+def test_mmlu_pro_takes_worked_examples_from_the_same_category(prompts):
+    law, maths, *_ = prompts("dataset=mmlu_pro", "shots=2")
+
+    assert [f"Ninth {n}?" in law.text for n in range(10, 14)] == [True, False, True, False]
+    assert [f"Ninth {n}?" in maths.text for n in range(10, 14)] == [False, True, False, True]
+    assert law.text.count("\nCount. The answer is (I).\n") == 2
+    with pytest.raises(UserError, match="2 examples with category 'law'"):
+        prompts("dataset=mmlu_pro", "shots=3")
+
+
+def test_letters_are_scored_when_the_choices_are_shown(prompts):
+    first = prompts("dataset=mmlu_pro", "dataset.scoring=likelihood", "shots=1")[0]
+
+    assert "J. 9\nAnswer: I\n\nQuestion: Ninth 0?\nA. 0\n" in first.text
+    assert "".join(choice.text for choice in first.choices) == "ABCDEFGHIJ"
+
+
+def test_gpqa_takes_no_example_from_the_questions_asked(prompts):
+    first = prompts("dataset=gpqa", "shots=1")[0]
+
+    assert first.text.startswith("<s>Spin 4?")
+    assert first.text.count("Spin 0?") == 1
+
+
+def test_a_way_of_scoring_that_needs_choices_is_refused_without_them(prompts):
+    free_form = ["dataset=starter"]
+    with pytest.raises(UserError, match="likelihood needs choices"):
+        prompts(*free_form, "dataset.scoring=likelihood")
+    with pytest.raises(UserError, match="but the problems have none"):
+        prompts(*free_form, "prompt=letter")
+
+
+def test_a_choice_that_overruns_the_context_is_refused(prompts, tmp_path):
+    row = {"question": "Long?", "choices": ["no", "y" * 600], "answer": "A"}
+    (tmp_path / "long.jsonl").write_text(json.dumps(row))
+
+    with pytest.raises(UserError, match="problem 0 has 625 tokens"):
+        prompts(f"dataset.path={tmp_path}/long.jsonl", "dataset.scoring=likelihood")
+
+
+def test_arc_challenge_has_the_expected_chance_level(shared):
+    config = COMMAND.compose(["dataset=arc_challenge"]).dataset
+    problems = load_dataset(config, str(shared / "datasets")).problems
+
+    assert len(problems) == 1172
+    assert math.isclose(sum(1 / len(one.choices) for one in problems) / 1172, 0.25, abs_tol=0.001)
