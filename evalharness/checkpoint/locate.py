@@ -17,16 +17,15 @@ from evalharness.checkpoint.files import (
     weight_files,
 )
 from evalharness.checkpoint.tokenizer import Tokenizer
+from evalharness.checkpoint.vocabulary import TOKENIZER_FILES, VOCABULARIES
 from evalharness.errors import UserError
 from evalharness.hub import Repo, is_hub_id
 
 _SMALL_FILES = (
     "config.json",
     ADAPTER_CONFIG,
-    "tokenizer.json",
-    "tokenizer_config.json",
+    *TOKENIZER_FILES,
     "generation_config.json",
-    "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
 )
@@ -64,8 +63,9 @@ def locate(path: str, revision: str | None, adapter: str | None = None) -> Check
         folder = _base_of(lora)
     elif not lora and first_file(folder, ADAPTER_WEIGHTS):
         raise UserError(
-            f"{folder} holds both a whole model and an adapter. To apply the adapter, add "
-            f"model.adapter={path}. If it is merged already, move its files away."
+            f"{folder} holds both a whole model and an adapter. Name the model to apply the "
+            f"adapter to: model.path=BASE_MODEL model.adapter={path}. For the whole model alone, "
+            "move the adapter's files away."
         )
     gap = support.native_gap(folder)
     config = read_json(folder / "config.json")
@@ -128,12 +128,9 @@ def _base_of(adapter: Adapter) -> Path:
 def _tokenizer_folder(folder: Path, adapter: Adapter | None) -> Path:
     """The nearest tokenizer. A trainer often saves it only above its `checkpoint-N` folders."""
     for saved in [adapter.folder, folder] if adapter else [folder]:
-        if first_file(saved, ("tokenizer.json", "tokenizer_config.json")):
+        if first_file(saved, VOCABULARIES):
             return saved
-        if (
-            re.fullmatch(r"checkpoint-\d+", saved.name)
-            and (saved.parent / "tokenizer.json").exists()
-        ):
+        if re.fullmatch(r"checkpoint-\d+", saved.name) and first_file(saved.parent, VOCABULARIES):
             return saved.parent
     return folder
 
@@ -167,9 +164,8 @@ def _is_whole(folder: Path) -> bool:
     with contextlib.suppress(UserError):
         if _is_adapter(folder):
             return first_file(folder, ADAPTER_WEIGHTS) is not None
-        needed = [folder / "config.json", folder / "tokenizer.json", *weight_files(folder)]
-        needed.append(folder / "tokenizer_config.json")
-        return all(path.is_file() for path in needed)
+        needed = [folder / "config.json", folder / "tokenizer_config.json", *weight_files(folder)]
+        return all(path.is_file() for path in needed) and bool(first_file(folder, VOCABULARIES))
     return False
 
 
@@ -181,7 +177,10 @@ def _download(repo: Repo) -> Path:
     weights = whole + [name for name in ADAPTER_WEIGHTS if name in names][:1]
     if not weights or ("config.json" if whole else ADAPTER_CONFIG) not in names:
         raise UserError(f"{repo.id} lacks config.json or PyTorch weights, which we need.")
-    folder = repo.download([name for name in _SMALL_FILES if name in names])
+    unneeded = (*VOCABULARIES[1:], "merges.txt") if "tokenizer.json" in names else ()
+    folder = repo.download(
+        [name for name in _SMALL_FILES if name in names and name not in unneeded]
+    )
     if whole and support.native_gap(folder) and read_json(folder / "config.json").get("auto_map"):
         # Fetching runs nothing: only model.trust_remote_code does.
         weights = [name for name in names if re.fullmatch(r"[^/]+\.py", name)] + weights

@@ -9,18 +9,14 @@ import tokenizers
 
 from evalharness.checkpoint.chat_template import ChatTemplate
 from evalharness.checkpoint.files import read_json
+from evalharness.checkpoint.vocabulary import tokenizer_file
 from evalharness.errors import UserError
 
 
 class Tokenizer:
     def __init__(self, folder: Path, model_folder: Path | None = None) -> None:
         """`model_folder` holds the weights, where they were saved apart from the tokenizer."""
-        self.file = folder / "tokenizer.json"
-        if not self.file.is_file():
-            raise UserError(
-                f"{folder} has no tokenizer.json. Save the tokenizer beside the weights: "
-                "AutoTokenizer.from_pretrained(BASE_MODEL).save_pretrained(FOLDER)."
-            )
+        self.file = tokenizer_file(folder)
         try:
             self._backend = tokenizers.Tokenizer.from_file(str(self.file))
         except Exception as error:  # The library raises nothing narrower.

@@ -15,6 +15,7 @@ from evalharness.checkpoint.locate import locate
 from evalharness.errors import UserError
 from evalharness.generate.requests import Continuation
 from tests.backends.test_transformers import engine_for, save_family
+from tests.data.test_hub import ask
 from tests.generate.models import VOCAB, save_random_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice to trainers
@@ -103,6 +104,21 @@ def test_an_adapter_finds_its_base_and_brings_its_own_tokenizer(tiny_llama, adap
     tuned = locate(str(adapter), None)
     assert (tuned.folder, tuned.tokenizer.chat_template.source) == (tiny_llama, "its own")
     assert len(tuned.tokenizer.end_ids(False)) == 5
+
+
+def test_an_adapter_and_its_base_come_from_the_hub(tiny_llama, adapter, mock_hub):
+    change(adapter, base_model_name_or_path="org/base")
+    (adapter / "optimizer.pt").write_text("not needed")
+    for name, folder in (("base", tiny_llama), ("lora", adapter)):
+        mock_hub.repos[f"models/org/{name}"] = {
+            path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".md"
+        }
+    assert ask(mock_hub, "model.path=org/lora") == [mock_hub.commit]
+    fetched = {path.rpartition("/")[2] for path in mock_hub.requests}
+    assert {"model.safetensors", "adapter_model.safetensors"} <= fetched
+    assert "optimizer.pt" not in fetched
+    mock_hub.stop()
+    assert ask(mock_hub, "model.path=org/lora") == [mock_hub.commit]
 
 
 def test_a_base_that_has_moved_can_be_named(tiny_llama, adapter):

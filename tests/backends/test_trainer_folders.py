@@ -6,10 +6,12 @@ import shutil
 
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from evalharness.checkpoint import vocabulary
 from evalharness.checkpoint.locate import locate
 from evalharness.checkpoint.responses import StopStrings
 from evalharness.errors import UserError
@@ -91,6 +93,22 @@ def test_a_folder_without_whole_weights_says_how_to_get_them(tiny_llama, tmp_pat
     shutil.copy(tiny_llama / "config.json", tmp_path)
     (tmp_path / file).touch()
     with pytest.raises(UserError, match=advice):
+        locate(str(tmp_path), None)
+
+
+def test_an_older_tokenizer_is_converted(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    real = locate("distilbert/distilgpt2", None)
+    for file in real.files:
+        (tmp_path / file.name).symlink_to(file)
+    tokenizers.Tokenizer.from_file(str(real.tokenizer.file)).model.save(str(tmp_path))
+    texts = ["Is  1/2 ≥ 0.5?\n\nYes<|endoftext|>"]
+    assert locate(str(tmp_path), None).tokenizer.encode(texts) == real.tokenizer.encode(texts)
+
+    monkeypatch.setattr(vocabulary, "find_spec", lambda name: None)
+    assert locate(str(tmp_path), None).tokenizer.size == 50257
+    (tmp_path / "added_tokens.json").write_text('{"<new>": 50257}')
+    with pytest.raises(UserError, match="needs transformers"):
         locate(str(tmp_path), None)
 
 

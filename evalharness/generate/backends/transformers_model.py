@@ -33,8 +33,9 @@ def load_model(folder: Path, settings: EngineSettings) -> Any:
     if config.get("auto_map") and not is_built_in and not settings.trust_remote_code:
         raise untrusted_code(folder)
     transformers.logging.disable_progress_bar()
+    loader: Any = transformers.AutoModelForCausalLM
     try:
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        model, report = loader.from_pretrained(
             folder,
             dtype=getattr(torch, settings.dtype),
             device_map=settings.device if config.get("quantization_config") else None,
