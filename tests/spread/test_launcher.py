@@ -47,6 +47,21 @@ def test_a_killed_job_is_a_row_and_loses_no_other(start, wait_for):
     assert pq.read_table("sweep/sweep.parquet").num_rows == 6
 
 
+@pytest.mark.parametrize("minutes", [60, 1])
+def test_a_preempted_job_resumes_and_one_out_of_time_is_a_row(start, wait_for, saved, minutes):
+    """Slurm sends one signal for both. submitit takes it for a timeout near the time limit."""
+    keys = ["batch_size=1", "samples=20", "temperature=1", f"hydra.launcher.timeout_min={minutes}"]
+    process = start(*LOCAL, *keys)
+    wait_for(saved)
+    jobs_under(process)[0].send_signal(signal.SIGUSR2)
+    output = process.communicate()[0]
+    if minutes == 1:
+        assert "failed: UncompletedJobError: Job not requeued because: timed-out" in output
+    else:
+        (summary,) = Path("sweep").glob("*/summary.json")
+        assert 0 < json.loads(summary.read_bytes())["reused_samples"] < 24 * 20
+
+
 def test_an_interrupt_cancels_the_jobs(start, wait_for, saved):
     process = start(*LOCAL, "batch_size=1", "samples=400", "temperature=1")
     wait_for(saved)

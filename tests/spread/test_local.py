@@ -98,6 +98,12 @@ def test_a_script_without_a_main_guard_runs_once_and_matches_one_process(keys, r
     assert run(*overrides).summary["generated_samples"] == 0
 
 
+def test_the_transformers_back_end_spreads_too(run):
+    pytest.importorskip("transformers")
+    keys = ["model.backend=transformers", "limit=6", "reuse=false"]
+    assert run(*keys, "gpus=2").samples == run(*keys).samples
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_their_run_which_then_resumes(start, run, wait_for, saved, ending):
     process = start(*LONG_RUN)
