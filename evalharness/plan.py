@@ -69,7 +69,7 @@ def repeatable_config(plan: Plan) -> EvaluateConfig:
         config.model,
         path=source.path,
         revision=source.revision,
-        backend=source.backend,  # type: ignore[arg-type]
+        backend=source.backend,
         adapter=absolute(adapter) if adapter and Path(adapter).expanduser().exists() else adapter,
     )
     dataset = replace(
@@ -88,7 +88,7 @@ def repeatable_config(plan: Plan) -> EvaluateConfig:
         ),
         data_dir=absolute(config.data_dir),
         device=source.device or config.device,
-        dtype=source.dtype or config.dtype,  # type: ignore[arg-type]
+        dtype=source.dtype or config.dtype,
         runs=absolute(config.runs),
         out=None,
     )

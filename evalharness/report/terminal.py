@@ -1,6 +1,7 @@
 """What a run prints: the settings and first prompt before it, and its scores after."""
 
 import contextlib
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,9 @@ def console(stderr: bool = False) -> Console:
     screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not screen.is_terminal:
         screen.width = 200
+    file = screen.file
+    if isinstance(file, io.TextIOWrapper) and file.errors in ("strict", "surrogateescape"):
+        file.reconfigure(errors="backslashreplace")  # Not every locale has a ± sign.
     return screen
 
 
