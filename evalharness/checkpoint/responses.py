@@ -19,6 +19,12 @@ def thinking_block(reasoning: str, closed: bool) -> str:
     return f"{_OPEN}\n{reasoning.strip()}" + (f"\n{_CLOSE}\n\n" if closed else "")
 
 
+def with_opening_tag(response: str) -> str:
+    """For a response whose thinking was opened by a prompt that we can't see."""
+    thoughts, closed, _ = response.partition(_CLOSE)
+    return f"{_OPEN}\n{response}" if closed and _OPEN not in thoughts else response
+
+
 def find_stop(text: str, stops: Sequence[str], thinking_open: bool) -> tuple[int | None, bool]:
     """Where the first stop string outside thinking starts, and whether thinking is open."""
     next_mark = re.compile("|".join(map(re.escape, [_OPEN, *stops])))

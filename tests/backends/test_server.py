@@ -68,6 +68,11 @@ def test_a_real_server_stops_samples_by_seed_and_refuses_only_the_long_prompt(as
     assert texts[0] == texts[2] != texts[1]
 
 
+def test_a_real_server_samples_beyond_its_own_default_top_k(ask_llama):
+    requests = [TextRequest("The", 1, seed=seed) for seed in range(60)]
+    assert len({reply.text for reply in ask_llama(requests, Sampling(2.0))}) > 40
+
+
 def test_a_real_server_with_a_wrong_key_or_none(llama_server, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     with pytest.raises(UserError, match="refused the key in MY_KEY"):
@@ -226,6 +231,7 @@ def test_leaving_early_does_not_wait_for_requests_in_flight(scripted_server):
         (completion("4", reasoning_content="Q: 2+2"), "<think>\nQ: 2+2\n</think>\n\n4", "eos"),
         (completion("4 Q: 5", reasoning="So"), "<think>\nSo\n</think>\n\n4 ", "stop"),
         (completion(None, "length", reasoning_content="It is 5"), "<think>\nIt is 5", "length"),
+        (completion("Q: 2+2</think>4"), "<think>\nQ: 2+2</think>4", "eos"),
         (completion(None, "length"), "", "length"),
         (completion("half \ud83d"), "half ?", "eos"),
     ],

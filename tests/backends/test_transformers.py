@@ -21,7 +21,10 @@ from tests.generate.models import VOCAB, random_prompts, reference, reference_lo
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 GROUPED = SMALL | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
 FAMILIES = {
+    "phi3": GROUPED
+    | {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 12, "pad_token_id": 0},
     "gpt2": SMALL | {"n_positions": 48},  # learned positions
     "bloom": SMALL,  # ALiBi, and no stated context
     "gemma2": GROUPED | {"sliding_window": 6},
@@ -194,6 +197,13 @@ def test_the_lacking_setting_is_named_where_transformers_cannot_step_in(
 def test_weights_that_do_not_fit_are_refused(gpt2, tmp_path, changes, message):
     with pytest.raises(UserError, match=message):
         generate(altered(gpt2, tmp_path, **changes), [Request([1], 1)])
+
+
+def test_a_model_that_looks_ahead_is_refused(tmp_path):
+    config = transformers.BertConfig(vocab_size=VOCAB, initializer_range=0.3, **SMALL)
+    transformers.BertLMHeadModel(config).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="attends to later tokens"):
+        generate(tmp_path, [Request([1], 1)])
 
 
 def test_diverged_weights_give_no_score(gpt2, tmp_path):

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+from evalharness.errors import UserError
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.noise import position_keys
 from evalharness.generate.parity import TOLERANCE, logit_error
@@ -25,8 +26,14 @@ class PaddedModel:
         self._model = model
         self._context = context
         self._accepted = set(inspect.signature(model.forward).parameters)
+        self._cache_name = "cache" if "cache" in self._accepted else "past_key_values"
+        # LongRoPE changes every row's frequencies once any row of the batch is longer than this.
+        rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+        is_long_rope = rope.get("rope_type") == "longrope"
+        self.short_length = rope["original_max_position_embeddings"] if is_long_rope else context
         self._sampler = Kernels(cast(Any, None), model.device, torch.float32)  # needs no shape
         self.vocab = len(model.get_input_embeddings().weight)
+        self._refuse_looking_ahead()
         self.ignores_padding, self.shares_contexts = self._probe()
 
     def extend(
@@ -59,13 +66,17 @@ class PaddedModel:
             idle_steps += len(rows) - len(lengths)
             return torch.full((len(rows),), idle_steps >= sum(lengths), device=so_far.device)
 
+        width = ids.shape[1]
+        widest = (
+            min(self.short_length + 1, self._context)
+            if width <= self.short_length
+            else self._context
+        )
         # transformers' loop knows each family's cache; the choice of tokens and ends stays ours.
         self._model.generate(
             ids,
             attention_mask=mask,
-            max_new_tokens=min(
-                self._context - ids.shape[1], max(row.limit - row.length for row in rows)
-            ),
+            max_new_tokens=min(widest - width, max(row.limit - row.length for row in rows)),
             do_sample=False,
             use_cache=True,
             logits_processor=transformers.LogitsProcessorList([choose]),
@@ -76,7 +87,8 @@ class PaddedModel:
     def log_probabilities(self, rows: Sequence[Row]) -> list[list[float]]:
         """Of each row's targets. Rows that feed the model the same tokens share them."""
         cuts = [row.first_output for row in rows]
-        if not (self.shares_contexts and min(cuts) and any(len(row.targets) > 1 for row in rows)):
+        can_share = self.shares_contexts and min(cuts) and rows[0].length <= self.short_length
+        if not can_share or all(len(row.targets) == 1 for row in rows):
             cuts = [0] * len(rows)
         parts = [
             (tuple(row.tokens()[:cut]), tuple(row.tokens()[cut:]))
@@ -107,11 +119,11 @@ class PaddedModel:
         head_ids, head_mask = self._pad(list(heads), "left")
         # Without a config it keeps whole layers, even where attention slides.
         cache = DynamicCache()
-        self._forward(head_ids, head_mask, 1, use_cache=True, past_key_values=cache)
+        self._forward(head_ids, head_mask, 1, use_cache=True, **{self._cache_name: cache})
         owners = torch.tensor([heads[head] for head, _ in parts], device=ids.device)
         cache.reorder_cache(cast(Any, owners))
         mask = torch.cat([head_mask[owners], mask], dim=1)
-        output = self._forward(ids, mask, kept, use_cache=True, past_key_values=cache)
+        output = self._forward(ids, mask, kept, use_cache=True, **{self._cache_name: cache})
         return output.logits[:, -kept:]
 
     def _forward(self, ids: Tensor, mask: Tensor, kept: int, **arguments: Any) -> Any:
@@ -126,16 +138,31 @@ class PaddedModel:
         ids = ids.to(self._model.device)
         return ids.clamp(min=0), (ids >= 0).long()
 
+    def _probe_tokens(self) -> list[int]:
+        return np.random.default_rng(0).integers(self.vocab, size=min(12, self._context)).tolist()
+
+    @torch.no_grad()
+    def _refuse_looking_ahead(self) -> None:
+        """A model that sees later tokens would find every choice likely."""
+        tokens = self._probe_tokens()
+        ids, mask = self._pad([tokens, tokens[:1] * len(tokens)], "left")
+        first = self._forward(ids, mask, len(tokens), use_cache=False).logits[:, 0]
+        if logit_error(first[0], first[1]) > TOLERANCE[self._model.dtype]:
+            raise UserError(
+                f"{type(self._model).__name__} attends to later tokens here, so it is not a "
+                "decoder-only language model. No back end runs it."
+            )
+
     @torch.no_grad()
     def _probe(self) -> tuple[bool, bool]:
         """Some families see padding through the mask, and some keep more than keys and values."""
-        tokens = np.random.default_rng(0).integers(self.vocab, size=min(12, self._context)).tolist()
+        tokens = self._probe_tokens()
         ids, mask = self._pad([tokens[:3], tokens], "left")
         padded = self._forward(ids, mask, 1, use_cache=True)
         alone = self._forward(ids[:1, -3:], mask[:1, -3:], 1, use_cache=False)
         error = logit_error(padded.logits[0, -1], alone.logits[0, -1])
-        ignores_padding = error < TOLERANCE.get(self._model.dtype, 0)
-        cache = getattr(padded, "past_key_values", None)
+        ignores_padding = error < TOLERANCE[self._model.dtype]
+        cache = getattr(padded, self._cache_name, None)
         is_plain = type(cache) is DynamicCache and all(
             type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers
         )

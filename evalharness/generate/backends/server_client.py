@@ -7,7 +7,12 @@ from urllib.parse import urlsplit
 
 import openai
 
-from evalharness.checkpoint.responses import find_stop, opens_thinking, thinking_block
+from evalharness.checkpoint.responses import (
+    find_stop,
+    opens_thinking,
+    thinking_block,
+    with_opening_tag,
+)
 from evalharness.errors import UserError
 from evalharness.generate.backends.server import Reply, ServerSettings, TextRequest
 from evalharness.generate.requests import Sampling
@@ -209,4 +214,6 @@ def _chat_text(message: Any, reason: str) -> str | None:
     if reasoning:
         return thinking_block(reasoning, closed=bool(content)) + content
     # A hosted model that hides its reasoning can spend the whole cap on it.
-    return None if message.content is None and not content and reason != "length" else content
+    if message.content is None and not content and reason != "length":
+        return None
+    return with_opening_tag(content)

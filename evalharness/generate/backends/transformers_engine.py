@@ -94,10 +94,11 @@ class TransformersEngine:
         if not (waiting[0].targets or self.open().ignores_padding):
             return 1
         budget = math.inf if self.settings.batch_size else AUTO_BATCH_TOKENS[self._device.type]
-        head = tail = 0
+        short, head, tail = self.open().short_length, 0, 0
         for size, row in enumerate(itertools.islice(waiting, max_rows)):
             head, tail = max(head, row.first_output), max(tail, row.length - row.first_output)
-            if size and ((size + 1) * (head + tail) > budget or head + tail > self._context):
+            too_large = (size + 1) * (head + tail) > budget or head + tail > self._context
+            if size and (too_large or (row.length > short) != (waiting[0].length > short)):
                 return size
         return min(max_rows, len(waiting))
 
