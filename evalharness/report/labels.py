@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from evalharness.results.run_folder import Run
 
 _NAMES = ("model", "dataset", "prompt")
-_BEFORE_RECORDED = {"scoring": "generate", "grader": "math"}
+# What a summary without these keys means.
+_WHEN_ABSENT = {"scoring": "generate", "grader": "math", "gpus": 1}
 
 
 def distinct_labels(runs: Sequence[Run]) -> list[str]:
     """The model, prompt and settings that differ; then the folder, for runs that still clash."""
-    facts = [{**_BEFORE_RECORDED, **run.summary.get("settings", {}), **run.summary} for run in runs]
+    facts = [{**_WHEN_ABSENT, **run.summary.get("settings", {}), **run.summary} for run in runs]
     settings = dict.fromkeys(key for run in runs for key in run.summary.get("settings", {}))
     parts: list[list[str]] = [[] for _ in runs]
     seen: list[tuple[str, ...]] = [() for _ in runs]

@@ -1,8 +1,10 @@
+import base64
 import json
 import math
 import re
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -69,6 +71,19 @@ def test_each_choice_has_the_likelihood_that_transformers_gives_it(run, tiny_lla
     assert summary["accuracy"] == right["acc"] / 18
     assert (summary["scoring"], summary["backend"]) == ("likelihood", backend)
     assert pq.read_table(result.folder / "samples.parquet").to_pylist() == result.samples
+
+
+def test_the_page_shows_each_choices_likelihood(run):
+    result = run("limit=1")
+    page = (result.folder / "report.html").read_text()
+    chunk = re.search(r'id="chunk0">([^<]+)', page)[1]
+    ((shown, _),) = json.loads(zlib.decompress(base64.b64decode(chunk)))
+    row = result.samples[0]
+    lines = shown.split("\n")
+    for line, text, value in zip(lines, row["choices"], row["log_likelihoods"], strict=True):
+        assert f"{text}  (log-likelihood {value:.3f}" in line
+    assert "acc_norm" in page
+    assert "Cut off" not in page
 
 
 def test_the_first_choice_wins_a_tie_and_length_is_in_characters():
