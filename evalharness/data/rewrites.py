@@ -19,7 +19,9 @@ def _hellaswag(problem: "Problem") -> "Problem":
     )
     passage = f"{start} {end.capitalize()}" if start else problem.text
     text = _untagged(f"{activity}: {passage}" if activity else passage)
-    return replace(problem, text=text, choices=tuple(map(_untagged, problem.choices)))
+    # An ending that is all tag stays, since `acc_norm` divides by its length.
+    endings = tuple(_untagged(ending) or ending for ending in problem.choices)
+    return replace(problem, text=text, choices=endings)
 
 
 def _untagged(text: str) -> str:

@@ -1,0 +1,49 @@
+"""One run of lm-evaluation-harness, in its own environment. Its arguments are two JSON files.
+
+It runs its own task on local files, so it renders and tokenises the prompts itself. Its slowest
+start-up steps are switched off: the index of its other tasks, and the bootstrap.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import lm_eval
+import yaml
+from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
+
+TASKS = Path(lm_eval.__file__).parent / "tasks"
+
+
+def evaluate(model, task_file, changes, chat, limit):
+    task = yaml.safe_load((TASKS / task_file).read_text()) | changes
+    result = lm_eval.simple_evaluate(
+        model,
+        tasks=[task],
+        task_manager=TaskManager(include_defaults=False),
+        apply_chat_template=chat,
+        fewshot_as_multiturn=chat,
+        limit=limit,
+        bootstrap_iters=0,
+    )
+    # A task with two filters lists each problem twice.
+    samples = {sample["doc_id"]: sample for sample in result["samples"][task["task"]]}
+    return [
+        {"prompt": one["arguments"][0][0], "responses": [each[0] for each in one["resps"]]}
+        | {metric: one[metric] for metric in one["metrics"]}
+        for _, one in sorted(samples.items())
+    ]
+
+
+if __name__ == "__main__":
+    job = json.loads(Path(sys.argv[1]).read_text())
+    model = HFLM(job["model"], device="cpu", dtype="float32")
+    seconds = {}
+    for model.batch_size_per_gpu in job["batch_sizes"]:
+        started = time.perf_counter()
+        samples = evaluate(model, job["task_file"], job["changes"], job["chat"], job["limit"])
+        seconds[model.batch_size] = time.perf_counter() - started
+    facts = {"generate_seconds": min(seconds.values()), "generated_tokens": 0}
+    Path(sys.argv[2]).write_text(json.dumps(facts | {"seconds": seconds, "samples": samples}))
