@@ -1,6 +1,7 @@
 """The Hugging Face Hub, for checkpoints and datasets: the cache first, and a quick no."""
 
 import contextlib
+import dataclasses
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,6 +53,25 @@ class Repo:
             for name in names:
                 path = hf_hub_download(self.id, name, repo_type=self.kind, revision=self.revision)
         return Path(path).parents[name.count("/")]
+
+    def fill_in(self, folder: Path, names: list[str]) -> None:
+        """Fetch those of these files that the cached commit has and its `folder` lacks.
+
+        Those that it doesn't have are marked as the client marks them, so the Hub is asked once.
+        """
+        marks = folder.parents[1] / ".no_exist" / folder.name
+        unknown = [one for one in names if not ((folder / one).exists() or (marks / one).exists())]
+        if not unknown:
+            return
+        pinned = dataclasses.replace(self, revision=folder.name)
+        listed = {file.rfilename for file in pinned.info().siblings}
+        for name in unknown:
+            if name in listed:
+                pinned.download([name])
+            else:
+                with contextlib.suppress(OSError):  # A shared cache may be read-only.
+                    marks.mkdir(parents=True, exist_ok=True)
+                    (marks / name).touch()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

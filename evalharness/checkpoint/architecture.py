@@ -23,6 +23,19 @@ IMPLEMENTED = {
     "auto_map": None,
 }
 
+_SIZES = (
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "vocab_size",
+)
+_NUMBERS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(_SIZES, (int,)),
+    **dict.fromkeys(["num_key_value_heads", "head_dim"], (int, type(None))),
+    **dict.fromkeys(["max_position_embeddings", "rms_norm_eps", "rope_theta"], (int, float)),
+}
+
 
 class UnsupportedModel(UserError):
     """A sound checkpoint that our own model would compute wrongly."""
@@ -71,6 +84,7 @@ class Architecture:
 def read_architecture(folder: Path) -> Architecture:
     config = read_json(folder / "config.json")
     _refuse_unimplemented(folder, config)
+    _refuse_malformed(folder, config)
     family = config["model_type"]
     try:
         heads = config["num_attention_heads"]
@@ -85,7 +99,7 @@ def read_architecture(folder: Path) -> Architecture:
             kv_heads=config.get("num_key_value_heads") or heads,
             head_dim=head_dim,
             vocab=config["vocab_size"],
-            context=config["max_position_embeddings"],
+            context=int(config["max_position_embeddings"]),
             norm_eps=config.get("rms_norm_eps", 1e-6),
             rope_frequencies=_rope_frequencies(folder, config, head_dim),
             qkv_bias=family == "qwen2" or attention_bias,
@@ -110,6 +124,24 @@ def _refuse_unimplemented(folder: Path, config: dict[str, Any]) -> None:
     for name, value in IMPLEMENTED.items():
         if settings.get(name) not in (None, value):
             raise UnsupportedModel(folder, name, settings[name])
+
+
+def _refuse_malformed(folder: Path, config: dict[str, Any]) -> None:
+    """The kernels trust these numbers, and check no bounds."""
+    settings = config | _rope_settings(config)
+    for name, kinds in _NUMBERS.items():
+        value = settings.get(name, 1)
+        if type(value) not in kinds or (value is not None and not 0 < value < math.inf):
+            wanted = "a number" if float in kinds else "a whole number"
+            raise UserError(
+                f"{folder / 'config.json'} sets {name}={value!r}, which must be {wanted} above 0."
+            )
+    heads, kv_heads = config.get("num_attention_heads", 0), config.get("num_key_value_heads") or 1
+    if heads % kv_heads:
+        raise UserError(
+            f"{folder / 'config.json'} sets num_attention_heads={heads}, which must be a multiple "
+            f"of num_key_value_heads={kv_heads}."
+        )
 
 
 def _rope_settings(config: dict[str, Any]) -> dict[str, Any]:

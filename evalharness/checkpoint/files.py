@@ -19,6 +19,8 @@ ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 # What torch.compile, DDP, FSDP and activation checkpointing add to the names of what they wrap.
 WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
+_LFS_POINTER = b"version https://git-lfs"
+
 _SPLIT_BY_RANK = {
     "zero_to_fp32.py": "DeepSpeed's ZeRO shards. Join them with its zero_to_fp32.py",
     "pytorch_model_fsdp*": "FSDP's own files. Join them with `accelerate merge-weights`",
@@ -48,13 +50,21 @@ def weight_files(folder: Path) -> list[Path]:
             f"{folder} has no model.safetensors, pytorch_model.bin or index of their shards. "
             "Save the weights with `save_pretrained`, or wait until the trainer has."
         )
-    if found.suffix != ".json":
-        return [found]
-    names = sorted(set(read_json(found).get("weight_map", {}).values()))
+    names = _shard_names(found) if found.suffix == ".json" else [found.name]
     for name in names:
         if not (folder / name).is_file():
             raise UserError(f"{folder} lacks the shard {name}. Copy or download the model again.")
+        with (folder / name).open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise UserError(f"{file.name} is a Git LFS pointer. Run `git lfs pull` there.")
     return [folder / name for name in names]
+
+
+def _shard_names(index: Path) -> list[str]:
+    shards = read_json(index).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise UserError(f"{index} names no shards. Copy or download the model again.")
+    return sorted(set(map(str, shards.values())))
 
 
 def refuse_rank_shards(folder: Path) -> None:

@@ -53,8 +53,13 @@ class Checkpoint:
 
 
 def locate(path: str, revision: str | None, adapter: str | None = None) -> Checkpoint:
-    """A folder wins over a Hub id, and a cached checkpoint is used without asking the Hub."""
+    """A folder wins over a Hub id, and a cached checkpoint needs no Hub."""
     folder, commit = _find("model.path", path, revision)
+    if revision and not commit:
+        raise UserError(
+            f"model.revision={revision} is for a Hub id, but {path} is a folder. "
+            "Set model.revision=null, or run from where there is no such folder."
+        )
     lora = read_adapter(_find("model.adapter", adapter, None)[0]) if adapter else None
     if _is_adapter(folder):
         if lora:
@@ -103,7 +108,16 @@ def _find(key: str, path: str, revision: str | None) -> tuple[Path, str | None]:
     folder = repo.cached()
     if folder is None or not _is_whole(folder):
         folder = _download(repo)
+    if not _is_adapter(folder):
+        with contextlib.suppress(UserError):  # Without the Hub, the cache is all that we know.
+            repo.fill_in(folder, _optional_files(folder))
     return folder, folder.name
+
+
+def _optional_files(folder: Path) -> list[str]:
+    """A filtered download may have left these out, and with them the template or end tokens."""
+    has_template = read_json(folder / "tokenizer_config.json").get("chat_template")
+    return ["generation_config.json", *([] if has_template else ["chat_template.jinja"])]
 
 
 def _is_adapter(folder: Path) -> bool:

@@ -60,7 +60,10 @@ class Tokenizer:
     @functools.cached_property
     def chat_template(self) -> ChatTemplate | None:
         file = self._folder / "chat_template.jinja"
-        source = file.read_text(encoding="utf-8") if file.is_file() else None
+        try:
+            source = file.read_text(encoding="utf-8-sig") if file.is_file() else None
+        except UnicodeDecodeError:
+            raise UserError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         source = source or self._config.get("chat_template")
         source = source or read_json(self._folder / "chat_template.json").get("chat_template")
         if isinstance(source, list):
@@ -75,6 +78,10 @@ class Tokenizer:
             config = read_json(folder / f"{name}.json")
             declared = ((config.get("text_config") or {}) | config).get("eos_token_id")
             ids += declared if isinstance(declared, list) else [declared]
+            if not all(isinstance(one, int | None) for one in ids):
+                raise UserError(
+                    f"{folder / name}.json sets eos_token_id={declared!r}. Give token numbers."
+                )
         if "eos_token" in self._special:
             ids.append(self._backend.token_to_id(self._special["eos_token"]))
         if chat:
@@ -83,7 +90,7 @@ class Tokenizer:
             ids.append(self._backend.token_to_id(token))
             if ids[-1] is None:
                 raise UserError(f"model.end_tokens: '{token}' is not one token. Use prompt.stop=.")
-        return frozenset(one for one in ids if one is not None)
+        return frozenset(one for one in ids if one is not None and one >= 0)
 
     def _end_of_turn(self) -> int | None:
         """The special token that closes a reply. Models tuned from a base often omit it."""

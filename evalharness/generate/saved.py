@@ -1,6 +1,7 @@
 """The tensors in a checkpoint's files, each read when it is asked for."""
 
 import pickle
+import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -25,14 +26,26 @@ def open_tensors(paths: Sequence[Path], files: ExitStack) -> Saved:
                 file = files.enter_context(safe_open(path, framework="pt"))
                 names, read = file.keys(), file.get_tensor
             else:
-                tensors = torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+                tensors = _unpickle(path)
                 names, read = tensors.keys(), tensors.get
-        except pickle.UnpicklingError:
-            raise UserError(
-                f"{path} is a pickle of more than tensors, and loading it could run code. "
-                "Save the weights as safetensors."
-            ) from None
         except (SafetensorError, OSError, RuntimeError) as error:
             raise UserError(f"Cannot read {path}: {error}. Copy or save it again.") from None
         saved |= {unwrapped(name): partial(read, name) for name in names}
     return saved
+
+
+def _unpickle(path: Path) -> dict[str, Tensor]:
+    zipped = zipfile.is_zipfile(path)  # Only torch's present format can be mapped.
+    try:
+        loaded = torch.load(path, map_location="cpu", mmap=zipped, weights_only=True)
+    except Exception as error:  # Unpickling damaged bytes can raise anything.
+        if not (zipped and isinstance(error, pickle.UnpicklingError)):
+            cause = getattr(error, "strerror", None) or "it is cut short, or is not torch's"
+            raise UserError(f"Cannot read {path}: {cause}. Copy or save it again.") from None
+        raise UserError(
+            f"{path} is a pickle of more than tensors, and loading it could run code. "
+            "Save the weights as safetensors."
+        ) from None
+    if not isinstance(loaded, dict) or not all(map(torch.is_tensor, loaded.values())):
+        raise UserError(f"{path} is not a model's state dict. Save it with `save_pretrained`.")
+    return loaded

@@ -88,7 +88,7 @@ class _Reader:
         if tensor.shape != shape:
             raise self.mismatch(f"has {name} as {list(tensor.shape)}, not {list(shape)}")
         # A copy, since the file is mapped and a trainer may overwrite it.
-        return tensor.to(self._kernels.device, self._kernels.dtype, copy=True)
+        return tensor.to(self._kernels.device, self._kernels.dtype, copy=True).contiguous()
 
     def linear(self, outputs: dict[str, int], inputs: int, biased: bool = False) -> Linear:
         weight = torch.cat([self.take(f"{name}.weight", n, inputs) for name, n in outputs.items()])
