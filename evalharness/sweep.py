@@ -106,7 +106,8 @@ def _tell(line: str, style: str | None = None) -> None:
 
 def _name(number: str, cell: Cell[EvaluateConfig]) -> str:
     shortened = {key: "/".join(value.split("/")[-2:]) for key, value in cell.varied.items()}
-    return "_".join([number, *(slug(f"{key}={value}") for key, value in shortened.items())])[:120]
+    name = "_".join([number, *(slug(f"{key}={value}") for key, value in shortened.items())])
+    return name.encode()[:120].decode(errors="ignore")  # File systems limit a name's bytes.
 
 
 def _label(cell: Cell[EvaluateConfig]) -> str:

@@ -29,6 +29,8 @@ def read_value(key: str, text: str, hint: Any) -> Any:
     if str in kinds:
         return unquote(text)
     if list[str] in kinds and not any(text in typing.get_args(kind) for kind in kinds):
+        if text.isspace() or "\n" in text:  # A stop string, whose white space counts.
+            return [unquote(text)]
         return [_list_item(item) for item in split_commas(text)]
     override = _parse(key, text)
     if override.is_sweep_override():
@@ -68,6 +70,9 @@ def as_overrides(items: Iterable[Any]) -> list[str]:
 def _typed(value: Any) -> str:
     if isinstance(value, Sequence) and not isinstance(value, str):
         return json.dumps([str(item) for item in value])
+    if isinstance(value, str) and (value == "null" or unquote(value) != value):
+        quote = '"' if value[0] == "'" else "'"  # A Python string is already the text itself.
+        return value if quote in value else quote + value + quote
     return "null" if value is None else str(value)
 
 

@@ -4,6 +4,8 @@ import dataclasses
 import difflib
 import functools
 import math
+import os
+import re
 import types
 import typing
 from collections.abc import Iterable
@@ -12,6 +14,8 @@ from typing import Any, Literal, TypeVar
 from evalharness.errors import UserError
 
 T = TypeVar("T")
+
+_PATH_KEY = re.compile(r"(path|_dir|\badapter|^runs|^out|^inputs?)$")
 
 _KINDS = {
     bool: "true or false",
@@ -69,6 +73,8 @@ def build(schema: type[T], values: dict[str, Any], prefix: str = "") -> T:
 
 
 def _check(key: str, hint: Any, value: Any) -> Any:
+    if isinstance(value, str):
+        _check_text(key, value)
     words: list[str] = []
     kinds: list[str] = []
     for option in alternatives(hint):
@@ -95,6 +101,13 @@ def _check(key: str, hint: Any, value: Any) -> Any:
         raise UserError(f"{key}={value} is not valid. {suggest(str(value), words)}")
     advice = " In YAML, put it in quotes." if "text" in kinds else ""
     raise UserError(f"{key} must be {' or '.join(kinds + words)}, not {value!r}.{advice}")
+
+
+def _check_text(key: str, text: str) -> None:
+    if re.search("[\ud800-\udfff]", text):  # How Python holds bytes that it can't decode.
+        raise UserError(f"{key}={text!a} is not UTF-8 text. Check the terminal's encoding.")
+    if _PATH_KEY.search(key) and os.path.expanduser(text).startswith("~"):  # noqa: PTH111
+        raise UserError(f"{key}={text} names no user's home. Write ~/ for yours, or start with ./")
 
 
 @functools.cache
