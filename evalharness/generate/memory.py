@@ -1,5 +1,6 @@
 """Fitting the weights and the KV cache into the memory that is there."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from pathlib import Path
@@ -16,7 +17,9 @@ from evalharness.generate.settings import EngineSettings
 HOST_SHARE = 0.8  # of free host memory; the rest is for grading and the results
 OVERHEAD = 512 * 2**20  # libraries' workspaces, graphs and fragmentation
 BYTES_PER_LOGIT = 48  # plain sampling's temporaries; the fast kernels need less
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# By controller, the file of the limit and the count of what can't be evicted: cgroup v2, then v1.
+CGROUP_NAMES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 def free_bytes(device: torch.device, gpu_memory: float) -> int:
@@ -61,12 +64,14 @@ def fit_cache(kernels: Kernels, max_rows: int, pages: int, free: int) -> tuple[i
 
 def _cgroup_room() -> Iterator[int]:
     """What each limit on this process leaves: containers and Slurm jobs see the whole host."""
-    membership = Path("/proc/self/cgroup")
-    if not membership.exists():
-        return
-    group = Path(membership.read_text().rpartition("::/")[2].strip())
-    for folder in (CGROUPS / group, *(CGROUPS / parent for parent in group.parents)):
-        limit = folder / "memory.max"
-        if limit.exists() and limit.read_text().strip().isdigit():
-            used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            yield int(limit.read_text()) - int(used["anon"])
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+        _, controller, path = line.split(":", 2)
+        if controller not in CGROUP_NAMES:
+            continue
+        (limit_name, used_name), group = CGROUP_NAMES[controller], Path(path.lstrip("/"))
+        for folder in (CGROUPS / controller / one for one in (group, *group.parents)):
+            # A group may have no limit ("max"), or be hidden from us.
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                limit = int((folder / limit_name).read_text())
+                used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield limit - int(used[used_name])

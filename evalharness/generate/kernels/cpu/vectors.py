@@ -4,6 +4,7 @@ numba's own vectoriser neither keeps tiles in registers nor reads bfloat16. Here
 holds bfloat16, and offsets count elements from the array's start, unchecked.
 """
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -226,8 +227,15 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
+
 # numba's cache notices only edits to a kernel's own file: after editing this one, delete
 # the __pycache__ beside it.
-Compiler = Callable[[Callable[..., Any]], Any]
-kernel: Compiler = njit(cache=True, error_model="numpy", nogil=True)
-parallel_kernel: Compiler = njit(cache=True, error_model="numpy", nogil=True, parallel=True)
+def kernel(function: Callable[..., Any], parallel: bool = False) -> Any:
+    compiled: Any = njit(error_model="numpy", nogil=True, parallel=parallel)(function)
+    with contextlib.suppress(RuntimeError):  # A container may have nowhere to write a cache.
+        compiled.enable_caching()
+    return compiled
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Any:
+    return kernel(function, parallel=True)

@@ -1,0 +1,36 @@
+"""Containers and cluster jobs: their memory limits and read-only folders."""
+
+import pytest
+import torch
+
+from evalharness.generate import memory
+from evalharness.generate.kernels.cpu.vectors import kernel
+
+
+@pytest.mark.parametrize(
+    ("membership", "root", "limit", "used"),
+    [
+        ("0::/job/step\n", ".", "memory.max", "anon"),
+        ("4:memory:/job/step\n1:cpu:/\n0::/\n", "memory", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_a_jobs_memory_limit_is_kept(tmp_path, monkeypatch, membership, root, limit, used):
+    job = tmp_path / root / "job"
+    (job / "step").mkdir(parents=True)
+    (job / "step" / limit).write_text("max\n")
+    (job / limit).write_text("3000\n")
+    (job / "memory.stat").write_text(f"cache 7\n{used} 1000\n")
+    (tmp_path / "membership").write_text(membership)
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "membership")
+    assert memory.free_bytes(torch.device("cpu"), 0.9) == memory.HOST_SHARE * 2000
+
+
+def test_kernels_run_with_nowhere_to_cache_them(monkeypatch):
+    def read_only(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr("tempfile.TemporaryFile", read_only)
+    doubled = kernel(lambda x: 2 * x)
+    assert doubled(4) == 8
+    assert doubled.stats.cache_path is None
