@@ -13,6 +13,7 @@ import lm_eval
 import yaml
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
+from transformers import PreTrainedTokenizerFast
 
 TASKS = Path(lm_eval.__file__).parent / "tasks"
 
@@ -39,7 +40,9 @@ def evaluate(model, task_file, changes, chat, limit):
 
 if __name__ == "__main__":
     job = json.loads(Path(sys.argv[1]).read_text())
-    model = HFLM(job["model"], device="cpu", dtype="float32")
+    # AutoTokenizer would drop the step of SmolLM2's tokenizer.json that splits digits.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(job["model"])
+    model = HFLM(job["model"], tokenizer=tokenizer, device="cpu", dtype="float32")
     seconds = {}
     for model.batch_size_per_gpu in job["batch_sizes"]:
         started = time.perf_counter()
