@@ -1,5 +1,6 @@
 """Evaluate and rank language models."""
 
+import random
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +26,13 @@ def evaluate(
     Overrides are strings, lists of them, mappings or keywords. The result also unpacks as
     `summary, samples`. Bad input raises `evalharness.errors.UserError`.
     """
-    # Imported here because grading workers and the other commands import this package too.
-    from evalharness.config.evaluate import COMMAND
-    from evalharness.config.overrides import as_overrides
-    from evalharness.pipeline import run
+    state = random.getstate()  # Importing rich draws from it.
+    try:
+        # Imported here because grading workers and the other commands import this package too.
+        from evalharness.config.evaluate import COMMAND
+        from evalharness.config.overrides import as_overrides
+        from evalharness.pipeline import run
 
-    return run(COMMAND.compose(as_overrides([*overrides, keys]), config_dir), quiet)
+        return run(COMMAND.compose(as_overrides([*overrides, keys]), config_dir), quiet)
+    finally:
+        random.setstate(state)

@@ -90,7 +90,7 @@ class Generation(Method):
         config, ids, ending = self._config, prompt.token_ids, self._endings[thinking_open]
         cap = min(config.max_new_tokens, self.model.checkpoint.context - len(ids))
         # Greedy decoding draws no noise, so all its seeds and samples share one response.
-        seed = noise_seed(config.seed, ids, sample) if config.temperature else 0
+        seed = 0 if config.greedy else noise_seed(config.seed, ids, sample)
         return Request(ids, cap, self._end_ids, seed, stop=ending if ending.stops else None)
 
     def _notes(self) -> list[str]:

@@ -61,7 +61,7 @@ def choose_grader(config: EvaluateConfig, problems: Sequence[Problem]) -> str:
 
 def choose_sampling(config: EvaluateConfig) -> Sampling:
     """Greedy decoding has one spelling, so that all greedy runs share their samples."""
-    if not config.temperature:
+    if config.greedy:
         return Sampling()
     return Sampling(config.temperature, config.top_k, config.top_p)
 

@@ -48,7 +48,7 @@ class Served(Method):
             prompt = (layout.messages if chat else layout.render)(problem, dataset.examples)
             text = _shown(prompt)
             for sample in range(config.samples):
-                draw = [config.seed, sample] if config.temperature else None
+                draw = None if config.greedy else [config.seed, sample]
                 key = _digest([prompt, draw])
                 # 31 bits, the most that every server takes.
                 seed = int.from_bytes(key[:4], "little") >> 1

@@ -156,6 +156,24 @@ def test_evaluate_leaves_the_callers_random_state_alone(keys):
     assert state() == before
 
 
+def test_even_the_first_evaluate_of_a_process_leaves_the_random_state_alone(keys):
+    Path("first.py").write_text(
+        "import random\n"
+        "from evalharness import evaluate\n"
+        "before = random.getstate()\n"
+        f"evaluate({keys}, limit=1, quiet=True)\n"
+        "print(random.getstate() == before)\n"
+    )
+    done = python("first.py")
+    assert done.stdout == "True\n", done.stderr
+
+
+def test_top_k_of_one_is_greedy_and_shares_its_samples(keys):
+    evaluate(keys, temperature=0, limit=3, quiet=True)
+    run = evaluate(keys, temperature=0.7, top_k=1, limit=3, samples=2, quiet=True)
+    assert run.summary["generated_samples"] == 0
+
+
 def test_evaluate_works_inside_a_hydra_app_with_no_main_guard(keys):
     Path("app.py").write_text(
         "import hydra\n"
