@@ -15,7 +15,7 @@ _MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\[][(),; ]|[*$`{}\"“”]|(?<!\w)
 _LEAD = r"(?:(?i:(?:therefore|thus|so|most|likely|probably|clearly|the|option|choice|letter),?) )*"
 # A bare capital before a word is an article or a pronoun, as in "A magnet" and "I think".
 _LETTER = re.compile(
-    _LEAD + r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Za-z])(?:\)|[.:](?!\w)|$)"
+    _LEAD + r"(?:[(\[] ?([A-Za-z]) ?[)\]]|\(?([A-Za-z])(?:\)|[.:](?!\w)|$)"
     r"|([A-Z])(?=[,;!]| [-–—(/&]|/| (?:is|because|since|as|or|and)\b))"
 )
 _SECOND_LETTER = re.compile(
@@ -28,6 +28,7 @@ _ENDORSED = re.compile(
     r"\(?([A-Z])(?:\)|\.|$)",
     re.MULTILINE,
 )
+_QUOTED = re.compile(r"\b(?:is|be):?\s{1,4}\(?([A-Z])[.):] (?=([^\n]{1,1000}))")
 _LISTED = re.compile(r"^\W{0,3}([A-Z])[.):] ", re.MULTILINE)
 
 
@@ -58,15 +59,27 @@ def _final_letter(text: str, job: Job) -> tuple[str | None, str]:
     for found in deque(_ENDORSED.finditer(_MARKUP.sub("", text)), maxlen=1):
         if _offered(letter := found[found.lastindex or 0], job.choices):
             return letter, "statement"
-    # A response that goes through the choices in turn has not picked the first or the last.
-    if len(set(_LISTED.findall(text))) < 2:
-        lines = text.strip().split("\n")
-        for rule, line in (("last_line", lines[-1]), ("first_line", lines[0])):
-            if letter := _named(line, job.choices):
-                return letter, rule
-    elif len(last := _plain(text.strip().rpartition("\n")[2])) <= 4:
-        return _named(last, job.choices), "last_line"
+    for letter, rest in reversed(deque(_QUOTED.findall(_MARKUP.sub("", text)), maxlen=16)):
+        if job.choices and _offered(letter, job.choices):
+            own = job.choices[LETTERS.index(letter)]
+            if _same_words(_plain(rest), own) and not _opens_a_list(text, letter):
+                return letter, "quoted"
+    return _by_position(text, job.choices)
+
+
+def _by_position(text: str, choices: tuple[str, ...]) -> tuple[str | None, str]:
+    """A response that lists the choices in turn has picked neither the first nor the last."""
+    first, last = text.strip().partition("\n")[0], text.strip().rpartition("\n")[2]
+    in_list = len(set(_LISTED.findall(text))) > 1 and len(_plain(last)) > len("(B).")
+    if not in_list and (letter := _named(last, choices)):
+        return letter, "last_line"
+    if (letter := _named(first, choices)) and not _opens_a_list(text, letter):
+        return letter, "first_line"
     return None, "no_letter"
+
+
+def _opens_a_list(text: str, letter: str) -> bool:
+    return letter == "A" and _LISTED.findall(text)[:2] == ["A", "B"]
 
 
 def _named(text: str, choices: tuple[str, ...]) -> str | None:

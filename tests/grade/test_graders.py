@@ -51,6 +51,13 @@ def verdict(grader, response, gold, truncated=False, thinking_open=False, choice
         ("The answer is heat and light.", "B"),
         ("A magnet", "A"),
         ("A. No.\nB. No.\nC. Yes.\nD. No.\nSo option C is correct.", "C"),
+        ("The correct answer is (C. 42).\n\nA. No.\nB. No.", "C"),
+        ("The best description is:\n\nB. heat and light\n\nExplanation:\n1. Fire.", "B"),
+        ("What a fire gives off is (B) heat and light.", "B"),
+        ("C. 42\n\nThe others:\nA. No.\nB. No.", "C"),
+        ("A. A magnet\n\nIn turn:\nA. Yes.\nB. No.", "A"),
+        ("The list is:\nA. A magnet\nB. Heat and light", None),
+        ("The vitamin is C. It is in oranges.", None),
         ("I would choose (D).", "D"),
         ("The answer is (A) or (B).", "A or B"),
         ("The answer is A or B", "A or B"),
@@ -119,7 +126,9 @@ def test_a_cut_off_answer_is_no_exact_match():
 
 
 @pytest.mark.parametrize("grader", ["letter", "exact"])
-@pytest.mark.parametrize("piece", [" ", "A ", "answer is ", "(A) or ", "_", "a", "\nA. ", "the "])
+@pytest.mark.parametrize(
+    "piece", [" ", "A ", "answer is ", "(A) or ", "_", "a", "\nA. ", "the ", "is A. "]
+)
 def test_long_repetitive_responses_take_linear_time(grader, piece):
     started = time.process_time()
     verdict(grader, "Answer:" + piece * (300_000 // len(piece)) + "!", "B", truncated=True)
