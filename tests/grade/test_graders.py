@@ -235,11 +235,22 @@ def test_a_run_is_graded_again_by_its_own_grader(run, grader, tmp_path, monkeypa
     folder = first.folder.absolute()
     monkeypatch.chdir(tmp_path / "package")
 
-    again, by_maths = regraded(folder, "again"), regraded(folder, "maths", "grader=math")
+    named = [] if grader == "letter" else [f"grader={first.summary['grader']}"]
+    again, by_maths = regraded(folder, "again", *named), regraded(folder, "maths", "grader=math")
 
     assert 0 < first.summary["accuracy"] == again.summary["accuracy"]
     assert again.summary["changed_verdicts"] == 0
     assert by_maths.summary["accuracy"] == 0 and by_maths.summary["grader"] == "math"
+
+
+def test_a_run_folder_cannot_choose_code_to_run(run):
+    folder = run("dataset.grader=mine:even_length").folder
+    Path("mine.py").write_text("open(__file__ + '.imported', 'w').close()")
+
+    with pytest.raises(UserError, match="Name it as grader="):
+        regraded(folder, "again")
+
+    assert not Path("mine.py.imported").exists()
 
 
 def test_a_bad_grader_stops_a_run_before_it_generates(run):

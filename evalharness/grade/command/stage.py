@@ -57,11 +57,14 @@ def _graders(runs: list[Path], config: GradeConfig) -> dict[Path, str]:
     }
     if not names:
         raise UserError(f"Can't grade {runs[0]} again: {_NO_RESPONSES}.")
-    try:
-        checked = {name: check_grader(name) for name in dict.fromkeys(names.values())}
-    except UserError as error:
-        way_out = "" if config.grader else " It is the run's own; grader= sets another."
-        raise UserError(f"{error}{way_out}") from None
+    # A folder may come from anyone, so only the command line can name code to run.
+    for run, name in names.items():
+        if not config.grader and name not in BUILT_IN:
+            raise UserError(
+                f"{run} was graded by the function {name!r}. Name it as grader= to run it again, "
+                f"or choose one of {', '.join(BUILT_IN)}."
+            )
+    checked = {name: check_grader(name) for name in dict.fromkeys(names.values())}
     return {run: checked[name] for run, name in names.items()}
 
 
