@@ -13,7 +13,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from benchmarks.process import ROOT, Timing, _time, time_ours
+from benchmarks.process import ROOT, Timing, time_command, time_ours
 
 PEER = ROOT / ".peers" / "lm-eval" / "bin" / "python"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -82,7 +82,9 @@ def run_peer(case: Case, limit: int, batch_sizes: list[int], data: Path, out: Pa
     job_file = out.with_suffix(".job")
     job_file.write_text(json.dumps(job))
     command = [str(PEER), "-m", "benchmarks.lm_eval_peer", str(job_file), str(out)]
-    return _time(command, out, {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": f"{out.parent}/cache"})
+    return time_command(
+        command, out, {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": f"{out.parent}/cache"}
+    )
 
 
 def agreement(run: Path, peer_result: Path) -> tuple[dict[str, int], list[str]]:

@@ -29,7 +29,7 @@ class Timing:
 
 def time_ours(overrides: list[str], out: Path, env: dict[str, str] | None = None) -> Timing:
     command = [sys.executable, "-m", "evalharness", *overrides, f"runs={out}-runs", f"out={out}"]
-    return _time(command, out / "summary.json", env or {})
+    return time_command(command, out / "summary.json", env or {})
 
 
 def time_peer(
@@ -40,10 +40,10 @@ def time_peer(
         job_file, result = Path(scratch, "job.json"), Path(scratch, "result.json")
         job_file.write_text(json.dumps(job))
         command = [python, "-m", "benchmarks.peers", peer, str(job_file), str(result)]
-        return _time(command, result, env or {})
+        return time_command(command, result, env or {})
 
 
-def _time(command: list[str], result: Path, env: dict[str, str]) -> Timing:
+def time_command(command: list[str], result: Path, env: dict[str, str]) -> Timing:
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | env, cwd=ROOT)
