@@ -52,6 +52,7 @@ def choose_method(config: EvaluateConfig, workbench: Workbench) -> Method:
         from evalharness.methods.served import Served
 
         return Served(config, workbench)
+    workbench.hardware(config)  # An absent GPU is named before anything is downloaded.
     if config.dataset.scoring == "likelihood":
         from evalharness.methods.likelihood import ChoiceByLikelihood
 

@@ -168,6 +168,12 @@ def test_even_the_first_evaluate_of_a_process_leaves_the_random_state_alone(keys
     assert done.stdout == "True\n", done.stderr
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_an_absent_gpu_is_named_before_the_data_is_read():
+    with pytest.raises(UserError, match="device=cuda, but"):
+        evaluate("dataset.path=absent.jsonl", device="cuda", quiet=True)
+
+
 def test_top_k_of_one_is_greedy_and_shares_its_samples(keys):
     evaluate(keys, temperature=0, limit=3, quiet=True)
     run = evaluate(keys, temperature=0.7, top_k=1, limit=3, samples=2, quiet=True)
