@@ -1,7 +1,6 @@
 """The generator that the pipeline calls: requests in, completions out as they end."""
 
 import dataclasses
-import math
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -84,7 +83,7 @@ class Engine:
         """Each continuation's likelihood as it is known. A shared context is computed once."""
         rows = [ScoredRow(i, each, self.shape.context) for i, each in enumerate(continuations)]
         for row in self._run(rows, Sampling(), Observers()):
-            yield Likelihood(row.index, math.fsum(rows[row.index].log_probabilities))
+            yield rows[row.index].likelihood()
 
     def generate_padded(
         self,

@@ -12,6 +12,7 @@ from evalharness.generate.requests import (
     Completion,
     Continuation,
     FinishReason,
+    Likelihood,
     Request,
 )
 
@@ -93,3 +94,7 @@ class ScoredRow(Row):
         self.log_probabilities.append(log_probability)
         if len(self.log_probabilities) == len(self.targets):
             self.finish_reason = "length"
+
+    def likelihood(self) -> Likelihood:
+        assert self.finish_reason
+        return Likelihood(self.index, math.fsum(self.log_probabilities))

@@ -55,7 +55,7 @@ class TransformersEngine:
         rows = [ScoredRow(i, each, self._context) for i, each in enumerate(continuations)]
         by_context = sorted(rows, key=lambda row: (-row.first_output, row.tokens()))
         for row in self._run(by_context, self._score_batch):
-            yield Likelihood(row.index, math.fsum(rows[row.index].log_probabilities))
+            yield rows[row.index].likelihood()
 
     def close(self) -> None:
         self._model = None
