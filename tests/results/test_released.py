@@ -1,0 +1,79 @@
+"""What the first release stored must open, whole, in every later one.
+
+`released/` is that release's own output, on a tiny random model, less its pages and with its
+paths made relative. Never write it again with newer code: add a folder beside it.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evalharness import evaluate
+from evalharness.results.run_folder import read_run
+
+RUNS = ["greedy", "likelihood", "served", "sweep/1_prompt=boxed", "sweep/2_prompt=plain"]
+GENERATED = ["id", "sample", "problem_hash", "prompt", "response", "response_token_ids"]
+
+
+@pytest.fixture(autouse=True)
+def released(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released"), tmp_path / "copy"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+
+
+def command(name, *overrides):
+    line = [sys.executable, "-m", f"evalharness.{name}", *overrides]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def columns(run, names):
+    return [[row.get(name) for name in names] for row in run.samples]
+
+
+def read(path):
+    return json.loads(Path(path).read_bytes())
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_its_config_runs_again_from_its_store_alone(name, monkeypatch):
+    monkeypatch.delattr("evalharness.results.store.Shelf.open_for_writing")
+    shutil.copy(f"tree/{name}/config.yaml", "evaluate.yaml")
+    old, new = read_run(Path("tree", name)), evaluate(config_dir=".", quiet=True)
+    assert new.summary["reused_samples"] == len(old.samples)
+    assert columns(new, [*GENERATED, "log_likelihoods"]) == columns(
+        old, [*GENERATED, "log_likelihoods"]
+    )
+    for key in ("weights_hash", "dataset_hash", "cut_off"):
+        assert new.summary[key] == old.summary[key]
+
+
+def test_its_runs_are_reported():
+    command("report", "inputs=[tree]", "out=report")
+    reported = {run["folder"]: run["accuracy"] for run in read("report/comparison.json")["runs"]}
+    for name in RUNS:
+        assert reported[f"tree/{name}"]["mean"] == read(f"tree/{name}/summary.json")["accuracy"]
+    assert Path("report/report.html").is_file()
+
+
+def test_its_runs_are_graded_again():
+    command("grade", "input=tree", "out=again")
+    for name in set(RUNS) - {"likelihood"}:
+        old, new = read_run(Path("tree", name)), read_run(Path("again", name))
+        assert columns(new, [*GENERATED, "correct"]) == columns(old, [*GENERATED, "correct"])
+
+
+@pytest.mark.parametrize(
+    "source", [["registry=runs", "runs=tree"], ["registry=snapshot", "registry.path=snapshot"]]
+)
+def test_its_runs_and_its_snapshot_are_ranked_as_they_were(source):
+    command("rank", *source, "out=ranked")
+    old, new = read("ranking/id_eval_ranking.json"), read("ranked/id_eval_ranking.json")
+    (before,), (now,) = old["ranked"], new["ranked"]
+    assert (now["model"], now["raw_avg"]) == (before["model"], before["raw_avg"])
+    assert now["scores"].keys() == before["scores"].keys()
+    assert [one["model"] for one in new["incomplete"]] == ["served"]
