@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from evalharness.generate.drafts import Drafter
 from evalharness.generate.requests import Sampling
 from evalharness.generate.rows import Row
 from evalharness.generate.runner import Output, Runner, Task
@@ -23,12 +24,14 @@ def run_rows(
     rows: Sequence[Row], runner: Runner, max_rows: int, sampling: Sampling, observers: Observers
 ) -> Iterator[Row]:
     """Each row as it ends."""
+    kernels = runner.model.kernels
     scheduler = Scheduler(
         rows,
         max_rows=max_rows,
         pages=runner.pages,
-        prefill_tokens=runner.model.kernels.prefill_tokens,
+        prefill_tokens=kernels.prefill_tokens,
         padded_size=runner.padded_size,
+        drafter=Drafter(kernels.shape) if kernels.drafts and not runner.lookahead else None,
     )
     task = Task(sampling, keep_logits=observers.on_logits is not None)
     in_flight: deque[tuple[Step, Output]] = deque()
@@ -45,14 +48,16 @@ def _take_in(step: Step, output: Output, observers: Observers) -> list[Row]:
     """Give each row its token, and return the rows that this ends."""
     output.wait()
     ended: list[Row] = []
-    taken = 0
+    taken, refuted = 0, None
     for place, (row, value) in enumerate(zip(step.rows, output.values.tolist(), strict=False)):
-        if row.finish_reason:  # It ended while this step was in flight.
+        if row.finish_reason or row is refuted:  # It ended in flight, or this follows a bad guess.
             continue
         if observers.on_logits and output.logits is not None:
             observers.on_logits(row.index, output.logits[place].cpu())
         row.append(value)
         taken += 1
+        if row.draft and not row.confirm(value):
+            refuted = row
         if row.finish_reason:
             ended.append(row)
     if observers.on_tokens:

@@ -46,6 +46,7 @@ class Row:
         self.seat: int | None = None
         self.pages: list[int] = []
         self.cached = 0  # tokens whose keys and values are in the cache
+        self.draft: list[int] = []  # guesses at the next tokens, which the step in flight checks
 
         for token in request.generated_ids:
             if not self.finish_reason:
@@ -62,6 +63,18 @@ class Row:
 
     def tokens(self) -> list[int]:
         return [*self.request.prompt_ids, *self.response]
+
+    def tokens_from(self, start: int) -> list[int]:
+        prompt = self.request.prompt_ids
+        return [*prompt[start:], *self.response[max(0, start - len(prompt)) :], *self.draft]
+
+    def confirm(self, token: int) -> bool:
+        """Whether the next guess was this token, which makes the step's next output valid too."""
+        if self.draft.pop(0) == token:
+            self.cached += 1
+            return True
+        self.draft.clear()
+        return False
 
     def append(self, token: int) -> None:
         if token == NOT_A_NUMBER:

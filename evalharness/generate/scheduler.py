@@ -6,6 +6,7 @@ Planning needs no token's value, only counts, so a GPU can be given steps ahead 
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from evalharness.generate.drafts import Drafter
 from evalharness.generate.pages import PAGE, PagePool, pages_for
 from evalharness.generate.prefix import LastPrompt
 from evalharness.generate.rows import Row
@@ -21,6 +22,7 @@ class Scheduler:
         pages: int,
         prefill_tokens: int,
         padded_size: Callable[[int], int],
+        drafter: Drafter | None = None,  # only if each step is taken in before the next is planned
     ) -> None:
         self._waiting = deque(sorted(rows, key=lambda row: tuple(row.request.prompt_ids)))
         self._prefilling: Row | None = None  # a row that the last step's budget cut short
@@ -30,6 +32,7 @@ class Scheduler:
         self._last_prompt = LastPrompt(self._pool)
         self._prefill_tokens = prefill_tokens
         self._padded_size = padded_size
+        self._drafter = drafter
 
     def plan(self, *, in_flight: bool) -> Step | None:
         """The next step, or None if there is none until the steps in flight are in."""
@@ -81,8 +84,14 @@ class Scheduler:
             return None
         for row in growing:
             row.pages += self._pool.take(1)
-        step = decode_step(list(self._running), self._padded_size(len(self._running)))
-        for row in step.rows:
+        if self._drafter:
+            self._drafter.guess(self._running)
+            step = prefill_step(
+                [Chunk(r, r.cached, r.length + len(r.draft)) for r in self._running]
+            )
+        else:
+            step = decode_step(list(self._running), self._padded_size(len(self._running)))
+        for row in self._running:
             row.cached += 1
         return self._release_capped(step)
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from evalharness.generate.noise import position_keys
-from evalharness.generate.pages import PAGE, SCRATCH_PAGE, Ints, cache_slots, pages_for
+from evalharness.generate.pages import PAGE, SCRATCH_PAGE, Ints, pages_for
 from evalharness.generate.rows import Row
 
 Array = TypeVar("Array")
@@ -54,10 +54,13 @@ class Step:
     rows: list[Row]  # each output's, padding left out
 
 
-def prefill_step(chunks: list[Chunk], copy_from: Ints, copy_to: Ints) -> Step:
-    positions = [np.arange(chunk.start, chunk.stop, dtype=np.int64) for chunk in chunks]
-    pages = [chunk.row.pages[: pages_for(chunk.stop)] for chunk in chunks]
-    token_starts = _starts(positions)
+def prefill_step(chunks: list[Chunk], copy_from: Ints = NOTHING, copy_to: Ints = NOTHING) -> Step:
+    """Any number of known or guessed tokens for each row."""
+    spans = [range(chunk.start, chunk.stop) for chunk in chunks]
+    row_pages = [chunk.row.pages[: pages_for(chunk.stop)] for chunk in chunks]
+    positions, token_starts = _joined(spans), _starts(spans)
+    pages, page_starts = _joined(row_pages), _starts(row_pages)
+    first_pages = np.repeat(page_starts[:-1], np.diff(token_starts))
     outputs = [
         (chunk.row, position, first_token + position - chunk.start)
         for chunk, first_token in zip(chunks, token_starts.tolist(), strict=False)
@@ -66,11 +69,11 @@ def prefill_step(chunks: list[Chunk], copy_from: Ints, copy_to: Ints) -> Step:
     rows = [row for row, _, _ in outputs]
     seeds = _ints([row.request.seed for row in rows])
     batch = Batch(
-        token_ids=_joined([chunk.row.tokens()[chunk.start : chunk.stop] for chunk in chunks]),
-        positions=np.concatenate(positions),
-        slots=np.concatenate(list(map(cache_slots, pages, positions))),
+        token_ids=_joined([c.row.tokens_from(c.start)[: c.stop - c.start] for c in chunks]),
+        positions=positions,
+        slots=pages[first_pages + positions // PAGE] * PAGE + positions % PAGE,
         token_starts=token_starts,
-        page_starts=_starts(pages),
+        page_starts=page_starts,
         outputs=_ints([token for _, _, token in outputs]),
         seats=_ints([row.seat for row in rows]),
         noise_keys=position_keys(seeds, _ints([position for _, position, _ in outputs])),
@@ -79,7 +82,7 @@ def prefill_step(chunks: list[Chunk], copy_from: Ints, copy_to: Ints) -> Step:
         ),
         copy_from=copy_from,
         copy_to=copy_to,
-        pages=_joined(pages),
+        pages=pages,
     )
     return Step(batch, rows)
 

@@ -30,6 +30,7 @@ class Linear(NamedTuple):
 class Kernels:
     prefill_tokens = 512  # a step's budget; plain attention may hold all of a chunk's scores
     graphs = False  # whether a decoding step can be captured as a CUDA graph
+    drafts = False  # whether decoding also checks guessed tokens
 
     def __init__(self, shape: Architecture, device: torch.device, dtype: torch.dtype) -> None:
         self.shape = shape

@@ -16,6 +16,7 @@ from evalharness.generate.step import Batch
 
 class CpuKernels(Kernels):
     prefill_tokens = 1024
+    drafts = True
 
     @staticmethod
     def supports(shape: Architecture, dtype: torch.dtype) -> bool:
