@@ -41,7 +41,8 @@ class Progress:
         self._thread.join()
         self._console.print(self._line(), soft_wrap=True)
         if error_type and self._finished:
-            self._console.print("Finished samples are stored. The same command resumes.")
+            advice = "The same command resumes from them, unless it sets reuse=false."
+            self._console.print(f"Finished samples are stored. {advice}", soft_wrap=True)
 
     def start(self, allowances: Sequence[int]) -> None:
         """Work begins on requests that may each take up to this many new tokens."""

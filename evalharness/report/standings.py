@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -24,7 +25,7 @@ class Entry:
     run: Run
     accuracy: Estimate
     shares: Mapping[str, float]  # of each outcome
-    against: dict[int, Comparison] = field(default_factory=dict)  # this run minus each other
+    against: dict[int, Comparison] = field(default_factory=dict)  # by the other run's number
 
     @property
     def scoring(self) -> str:
@@ -39,7 +40,7 @@ class Entry:
         """What its accuracy is called."""
         return "Accuracy" if self.generated else self.run.summary["settings"]["metric"]
 
-    @property
+    @cached_property
     def cut_off(self) -> float:
         """The share that met the cap, those that had already stated the right answer included."""
         rows = self.run.samples
@@ -78,7 +79,7 @@ class Field:
 
     entries: list[Entry]
 
-    @property
+    @cached_property
     def leader(self) -> Entry:
         """The best of the fullest runs, so that a lucky smoke test is nobody's yardstick."""
         return max(self.entries, key=lambda e: (not e.shares["error"], e.accuracy.problems))
@@ -94,9 +95,10 @@ class Field:
         leader = self.leader
         if (pair := entry.against.get(leader.number)) is None:
             return "best" if entry is leader else "unpaired"
-        shared = pair.difference.problems
+        difference = pair.seen_from(entry.number - 1).difference
+        shared = difference.problems
         partial = shared < max(entry.accuracy.problems, leader.accuracy.problems)
-        return gap(pair.difference) + (f" on {shared:,}" if partial else "")
+        return gap(difference) + (f" on {shared:,}" if partial else "")
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Standings:
             {
                 "first": self.entries[pair.first].label,
                 "second": self.entries[pair.second].label,
-                "difference": asdict(pair.difference),
+                "difference": vars(pair.difference),
                 **{key: getattr(pair, key) for key in ("wins", "losses", "tied")},
                 "p_value": pair.p_value,
                 "adjusted_p_value": pair.adjusted_p_value,
@@ -167,7 +169,7 @@ def compare_runs(
     pairs = compare([run.samples for run in runs], ways) if len(runs) > 1 else []
     for pair in pairs:
         entries[pair.first].against[pair.second + 1] = pair
-        entries[pair.second].against[pair.first + 1] = pair.reversed()
+        entries[pair.second].against[pair.first + 1] = pair
     return Standings(entries, _fields(entries), pairs, failures or {})
 
 

@@ -5,42 +5,60 @@ worst possible value, and take a quantile of the weighted mean. On right-or-wron
 the Clopper-Pearson interval, and on their paired differences the exact McNemar test.
 """
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable
+from statistics import NormalDist
 
 CONFIDENCE = 0.95
 
-Tally = list[tuple[float, int]]  # each distinct score, and how many problems have it
+Tally = tuple[tuple[float, int], ...]  # each distinct score, and how many problems have it
+
+_probit = NormalDist().inv_cdf
+_TAIL = _probit((1 - CONFIDENCE) / 2)
 
 
-def mean_interval(scores: Iterable[float], lowest: float, highest: float) -> tuple[float, float]:
+def tally_of(scores: Iterable[float]) -> Tally:
+    return tuple(sorted(Counter(scores).items()))
+
+
+def negated(tally: Tally) -> Tally:
+    return tuple((-score, count) for score, count in reversed(tally))
+
+
+def mean_interval(tally: Tally, lowest: float, highest: float) -> tuple[float, float]:
     """A 95% interval for the mean of scores that lie between `lowest` and `highest`."""
-    tally = list(Counter(scores).items())
     # Adding 0.0 turns -0.0 into 0.0.
-    return _lower_limit(tally, lowest), -_lower_limit(_negated(tally), -highest) + 0.0
+    return _lower_limit(tally, lowest) + 0.0, -_lower_limit(negated(tally), -highest) + 0.0
 
 
-def zero_mean_p_value(scores: Iterable[float], bound: float) -> float:
+def zero_mean_p_value(tally: Tally, bound: float) -> float:
     """Two-sided, for scores within ±`bound`: under 0.05 just when their interval leaves out 0."""
-    tally = list(Counter(scores).items())
-    tails = (_chance_below([*side, (-bound, 1)], 0.0) for side in (tally, _negated(tally)))
+    tails = (_chance_below((*side, (-bound, 1)), 0.0) for side in (tally, negated(tally)))
     return min(1.0, 2 * min(tails))
 
 
-def _negated(tally: Tally) -> Tally:
-    return [(-score, count) for score, count in tally]
-
-
+@functools.lru_cache(maxsize=16_384)  # The pairs of a large sweep repeat their tallies.
 def _lower_limit(tally: Tally, lowest: float) -> float:
-    padded = [*tally, (lowest, 1)]
+    """By secant steps from the normal approximation: a chance's probit is nearly a line."""
+    padded = (*tally, (lowest, 1))
     low, high = lowest, max(score for score, _ in padded)
-    while high - low > 1e-8:
-        middle = (low + high) / 2
-        if _chance_below(padded, middle) < (1 - CONFIDENCE) / 2:
-            low = middle
-        else:
-            high = middle
+    size = sum(count for _, count in padded)
+    mean = sum(score * count for score, count in padded) / size
+    slope = math.sqrt(sum((score - mean) ** 2 * count for score, count in padded)) / size
+    level, before, steps = mean + _TAIL * slope, None, 0
+    while high - low > 1e-10:
+        steps += 1
+        if not low < level < high or steps > 12:
+            level = (low + high) / 2
+        miss = _probit(min(max(_chance_below(padded, level), 1e-15), 1 - 1e-15)) - _TAIL
+        if abs(miss) < 1e-8:
+            return level
+        low, high = (level, high) if miss < 0 else (low, level)
+        if before and miss != before[1]:
+            slope = (level - before[0]) / (miss - before[1])
+        before, level = (level, miss), level - miss * slope
     return low
 
 

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, pairwise
 
-from evalharness.stats.intervals import CONFIDENCE, zero_mean_p_value
-from evalharness.stats.scores import Estimate, Row, estimate, share_correct
+import numpy as np
+
+from evalharness.stats.intervals import CONFIDENCE, Tally, negated, zero_mean_p_value
+from evalharness.stats.scores import Estimate, Row, share_correct, tally_estimate
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,8 @@ class Comparison:
 
     first: int
     second: int
-    differences: Sequence[float]  # one for each shared problem
+    differences: Tally  # over the shared problems
+    bound: float  # the largest difference that a problem is taken to be capable of
     p_value: float
     adjusted_p_value: float  # Holm's, over every pair compared
 
@@ -26,21 +29,22 @@ class Comparison:
 
     @property
     def wins(self) -> int:
-        return sum(difference > 0 for difference in self.differences)
+        return sum(count for difference, count in self.differences if difference > 0)
 
     @property
     def losses(self) -> int:
-        return sum(difference < 0 for difference in self.differences)
+        return sum(count for difference, count in self.differences if difference < 0)
 
     @cached_property
     def difference(self) -> Estimate:
         """The mean difference. Its interval is this pair's own, not widened for the others."""
-        bound = _bound(self.differences)
-        return estimate(self.differences, -bound, bound)
+        return tally_estimate(self.differences, -self.bound, self.bound)
 
-    def reversed(self) -> "Comparison":
-        differences = [-difference for difference in self.differences]
-        return replace(self, first=self.second, second=self.first, differences=differences)
+    def seen_from(self, run: int) -> "Comparison":
+        """The same pair, with `run` first."""
+        if run == self.first:
+            return self
+        return replace(self, first=run, second=self.first, differences=negated(self.differences))
 
 
 def compare(runs: Sequence[Sequence[Row]], kinds: Sequence[Hashable] = ()) -> list[Comparison]:
@@ -49,16 +53,27 @@ def compare(runs: Sequence[Sequence[Row]], kinds: Sequence[Hashable] = ()) -> li
     Reads `problem_hash`, `gold` and `correct`.
     """
     scores = [problem_scores(rows) for rows in runs]
-    pairs = {}
-    for (i, first), (j, second) in combinations(enumerate(scores), 2):
+    steps = [_finest_step(own.values()) for own in scores]
+    places: dict[Hashable, int] = {}
+    columns = [[places.setdefault(key, len(places)) for key in own] for own in scores]
+    table = np.full((len(runs), len(places)), np.nan)
+    for row, column, own in zip(table, columns, scores, strict=True):
+        row[column] = list(own.values())
+    pairs = []
+    for i, j in combinations(range(len(runs)), 2):
         if kinds and kinds[i] != kinds[j]:
             continue
-        if differences := [score - second[key] for key, score in first.items() if key in second]:
-            pairs[i, j] = differences
-    p_values = [zero_mean_p_value(gaps, _bound(gaps)) for gaps in pairs.values()]
+        gaps = table[i] - table[j]
+        values, counts = np.unique(gaps[~np.isnan(gaps)], return_counts=True)
+        if tally := tuple(zip(values.tolist(), counts.tolist(), strict=True)):
+            # A bound of 1 would double the interval of many-sample runs, which differ by little
+            # on each problem. Runs that never differ give no scale, so they get the widest.
+            largest = max(-tally[0][0], tally[-1][0]) or 1.0
+            pairs.append((i, j, tally, max(largest, steps[i], steps[j])))
+    p_values = [zero_mean_p_value(tally, bound) for *_, tally, bound in pairs]
     return [
-        Comparison(i, j, pairs[i, j], p_value, adjusted)
-        for (i, j), p_value, adjusted in zip(pairs, p_values, holm(p_values), strict=True)
+        Comparison(*pair, p_value, adjusted)
+        for pair, p_value, adjusted in zip(pairs, p_values, holm(p_values), strict=True)
     ]
 
 
@@ -97,7 +112,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _bound(differences: Sequence[float]) -> float:
-    # A bound of 1 would double the interval of many-sample runs, which differ by little on each
-    # problem. Runs that never differ give no scale, so they get the widest.
-    return max(map(abs, differences)) or 1.0
+def _finest_step(scores: Iterable[float]) -> float:
+    """The least by which a run's score on a problem is seen to move.
+
+    A greedy run scores 0 or 1, so one lucky problem would make up for many small losses to a
+    sampled run. The bound must allow for that, though no problem showed it.
+    """
+    return min(high - low for low, high in pairwise(sorted({0.0, *scores, 1.0})))

@@ -1,6 +1,7 @@
 """Scores from several samples a problem: avg@k, pass@k and maj@k."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -15,6 +16,7 @@ def repeat_scores(
     """avg@n and maj@n for n samples a problem, and pass@k for k = 1, 2, 4, ... and n.
 
     Empty for one sample a problem, and for greedy decoding, whose repeats are all one sample.
+    There is no maj@n under a grader that gives verdicts but no answers to vote on.
     Reads `id`, `correct` and `answer`.
     """
     problems = by_problem(rows)
@@ -25,8 +27,9 @@ def repeat_scores(
     scores = {f"avg@{n}": estimate([share_correct(samples) for samples in problems])}
     for k in sorted({n, *(2**power for power in range(n.bit_length()))}):
         scores[f"pass@{k}"] = estimate([pass_at_k(*count, k) for count in counts])
-    remembered = cache(equivalent)
-    scores[f"maj@{n}"] = estimate([majority(samples[:n], remembered) for samples in problems])
+    if not any(row["correct"] and row["answer"] is None for row in rows):
+        remembered = cache(equivalent)
+        scores[f"maj@{n}"] = estimate([majority(samples[:n], remembered) for samples in problems])
     return scores
 
 
@@ -43,19 +46,17 @@ def majority(samples: Sequence[Row], equivalent: Equivalent) -> float:
     Samples with no answer cast no vote.
     """
     voters = [row for row in samples if row["answer"] is not None]
-    # With no right vote, or with most votes right, no grouping can change the result.
-    right = sum(row["correct"] for row in voters)
-    if right == 0 or 2 * right > len(voters):
-        return float(right > 0)
-    blocs: list[int] = []
-    answers: list[str] = []
-    for answer in (row["answer"] for row in voters if not row["correct"]):
-        for index, known in enumerate(answers):
-            if answer == known or equivalent(known, answer):
-                blocs[index] += 1
-                break
-        else:
-            answers.append(answer)
-            blocs.append(1)
-    # Right answers all equal the gold one, so they are one bloc.
-    return 0.0 if max(blocs) > right else 1 / (1 + blocs.count(right))
+    wrong = Counter(row["answer"] for row in voters if not row["correct"])
+    right = len(voters) - wrong.total()  # Right answers all equal the gold, so they are one bloc.
+    # Comparing answers is slow, so it stops as soon as no grouping can change the result.
+    if right > wrong.total():
+        return 1.0
+    if not right or max(wrong.values()) > right:
+        return 0.0
+    blocs: Counter[str] = Counter()
+    for answer, votes in wrong.items():
+        bloc = next((known for known in blocs if equivalent(known, answer)), answer)
+        blocs[bloc] += votes
+        if blocs[bloc] > right:
+            return 0.0
+    return 1 / (1 + list(blocs.values()).count(right))

@@ -5,9 +5,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat, starmap
 from typing import Any
 
-from evalharness.stats.intervals import mean_interval
+from evalharness.stats.intervals import Tally, mean_interval, tally_of
 
 Row = Mapping[str, Any]
 
@@ -36,13 +37,17 @@ class Group:
     no_answer: float
 
 
-def estimate(scores: Sequence[float], lowest: float = 0.0, highest: float = 1.0) -> Estimate:
+def estimate(scores: Iterable[float]) -> Estimate:
     """The mean of one score a problem. Problems are the independent units, never samples."""
-    count = len(scores)
-    mean = math.fsum(scores) / count
-    squares = math.fsum((score - mean) ** 2 for score in scores)
-    stderr = math.sqrt(squares / (count - 1) / count) if count > 1 else None
-    return Estimate(mean, stderr, *mean_interval(scores, lowest, highest), count)
+    return tally_estimate(tally_of(scores), 0.0, 1.0)
+
+
+def tally_estimate(tally: Tally, lowest: float, highest: float) -> Estimate:
+    problems = sum(count for _, count in tally)
+    mean = math.fsum(chain.from_iterable(starmap(repeat, tally))) / problems
+    squares = math.fsum(count * (score - mean) ** 2 for score, count in tally)
+    stderr = math.sqrt(squares / (problems - 1) / problems) if problems > 1 else None
+    return Estimate(mean, stderr, *mean_interval(tally, lowest, highest), problems)
 
 
 def by_problem(rows: Iterable[Row]) -> list[list[Row]]:
@@ -54,7 +59,7 @@ def by_problem(rows: Iterable[Row]) -> list[list[Row]]:
 
 
 def share_correct(rows: Sequence[Row]) -> float:
-    return sum(bool(row["correct"]) for row in rows) / len(rows)
+    return len([row for row in rows if row["correct"]]) / len(rows)
 
 
 def accuracy(rows: Iterable[Row]) -> Estimate:
@@ -93,7 +98,7 @@ def grouping_columns(rows: Sequence[Row], columns: Iterable[str]) -> list[str]:
         values = [problem.get(column) for problem in problems]
         if any(isinstance(value, list | dict) for value in values):
             return False
-        labels = {group_label(value) for value in values}
+        labels = set(map(group_label, values))
         few = 1 < len(labels) <= min(MAX_GROUPS, len(problems) - 1)
         return few and max(map(len, labels)) <= MAX_LABEL_LENGTH
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from evalharness.stats.intervals import beta_cdf, mean_interval, zero_mean_p_value
+from evalharness.stats.intervals import beta_cdf, mean_interval, tally_of, zero_mean_p_value
 
 
 def test_beta_cdf_matches_scipy():
@@ -19,7 +19,7 @@ def test_right_or_wrong_scores_get_the_clopper_pearson_interval(problems, share)
     right = round(share * problems)
     expected = stats.binomtest(right, problems).proportion_ci(method="exact")
 
-    found = mean_interval([1.0] * right + [0.0] * (problems - right), 0, 1)
+    found = mean_interval(tally_of([1.0] * right + [0.0] * (problems - right)), 0, 1)
 
     assert found == pytest.approx(tuple(expected), abs=1e-7)
 
@@ -30,7 +30,7 @@ def test_right_or_wrong_differences_get_the_exact_mcnemar_test(wins, losses):
 
     expected = stats.binomtest(wins, wins + losses).pvalue
 
-    assert zero_mean_p_value(differences, 1) == pytest.approx(expected)
+    assert zero_mean_p_value(tally_of(differences), 1) == pytest.approx(expected)
 
 
 def test_fractional_scores_match_a_simulation_of_the_weights():
@@ -40,7 +40,7 @@ def test_fractional_scores_match_a_simulation_of_the_weights():
     low = np.quantile(weights @ np.append(scores, 0), 0.025)
     high = np.quantile(weights @ np.append(scores, 1), 0.975)
 
-    assert mean_interval(scores, 0, 1) == pytest.approx((low, high), abs=0.002)
+    assert mean_interval(tally_of(scores), 0, 1) == pytest.approx((low, high), abs=0.002)
 
 
 def test_the_interval_leaves_out_zero_just_when_the_test_rejects():
@@ -48,7 +48,7 @@ def test_the_interval_leaves_out_zero_just_when_the_test_rejects():
     rejected = []
     for _ in range(200):
         differences = (random.binomial(4, 0.6, 30) - random.binomial(4, 0.5, 30)) / 4
-        low, high = mean_interval(differences.tolist(), -1, 1)
-        rejected.append(zero_mean_p_value(differences.tolist(), 1) < 0.05)
+        low, high = mean_interval(tally_of(differences.tolist()), -1, 1)
+        rejected.append(zero_mean_p_value(tally_of(differences.tolist()), 1) < 0.05)
         assert rejected[-1] == (low > 0 or high < 0)
     assert 0 < sum(rejected) < 200

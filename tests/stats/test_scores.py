@@ -63,6 +63,39 @@ def test_equal_runs_are_seldom_told_apart_however_many():
     assert sum(not all(pair.tied for pair in compare(runs)) for runs in sweeps) <= 7
 
 
+@pytest.mark.parametrize(("a", "b"), [(1, 19), (3, 97), (95, 5)])
+@pytest.mark.parametrize("greedy_repeats", [1, 16])
+def test_one_sample_is_not_told_from_sixteen_of_the_same_model(a, b, greedy_repeats):
+    random, apart = np.random.default_rng(0), 0
+    for _ in range(150):
+        ease = random.beta(a, b, (30, 1))
+        once = (random.random((30, 1)) < ease).repeat(greedy_repeats, axis=1)
+        apart += not compare([rows_of(once), rows_of(random.random((30, 16)) < ease)])[0].tied
+    assert apart <= 0.05 * 150
+
+
+def test_pairing_finds_a_difference_that_an_unpaired_test_misses():
+    better, worse = ([[n < right] for n in range(500)] for right in (260, 250))
+    (pair,) = compare([rows_of(better), rows_of(worse)])
+    assert stats.fisher_exact([[260, 240], [250, 250]]).pvalue > 0.5
+    assert not pair.tied and pair.p_value == pytest.approx(stats.binomtest(10, 10).pvalue)
+
+
+def test_pass_at_1_does_not_move_with_the_number_of_samples():
+    four = np.random.default_rng(0).random((30, 4)) < 0.3
+    for times in (1, 2, 4):
+        scores = repeat_scores(rows_of(np.tile(four, times)), equivalent, greedy=False)
+        assert scores["pass@1"].mean == pytest.approx(four.mean())
+        assert scores[f"pass@{4 * times}"].mean == pytest.approx(four.any(axis=1).mean())
+
+
+def test_a_grader_that_gives_no_answers_has_no_vote():
+    rows = [row | {"answer": None} for row in rows_of([[1, 1, 1], [1, 1, 0]])]
+    assert list(repeat_scores(rows, equivalent, greedy=False)) == [
+        *("avg@3", "pass@1", "pass@2", "pass@3")
+    ]
+
+
 def test_holm_steps_down():
     assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
 
@@ -72,7 +105,7 @@ def test_runs_pair_by_content_and_only_on_what_they_share():
     regolded = [row | {"gold": "2"} for row in first]
     (pair,) = compare([first, second, rows_of([[1]] * 10, data="b"), regolded])
     assert (pair.difference.problems, pair.difference.mean, pair.tied) == (10, 0.8, False)
-    assert pair.reversed().difference.high == pytest.approx(-pair.difference.low)
+    assert pair.seen_from(1).difference.high == pytest.approx(-pair.difference.low)
     assert flipped_verdicts(first, second) == (8, 10)
 
 
