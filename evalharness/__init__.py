@@ -29,10 +29,12 @@ def evaluate(
     state = random.getstate()  # Importing rich draws from it.
     try:
         # Imported here because grading workers and the other commands import this package too.
+        from evalharness.config.command import as_user_errors
         from evalharness.config.evaluate import COMMAND
         from evalharness.config.overrides import as_overrides
         from evalharness.pipeline import run
 
-        return run(COMMAND.compose(as_overrides([*overrides, keys]), config_dir), quiet)
+        with as_user_errors():
+            return run(COMMAND.compose(as_overrides([*overrides, keys]), config_dir), quiet)
     finally:
         random.setstate(state)

@@ -10,6 +10,7 @@ values as typed. A key that is in the primary config's defaults list chooses fro
 """
 
 import argparse
+import contextlib
 import dataclasses
 import io
 import itertools
@@ -17,15 +18,19 @@ import math
 import re
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import (
+    InterpolationResolutionError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 
-from evalharness.config.composer import Composer
+from evalharness.config.composer import LITERAL_ADVICE, Composer
 from evalharness.config.overrides import MAX_CELLS, escaped, read_value, sweep_values, unquote
 from evalharness.config.schema import alternatives, build, key_types, unknown_key
 from evalharness.errors import UserError
@@ -52,7 +57,8 @@ class Command(Generic[T]):
     name: str
     schema: type[T]
     help: str
-    # A key that chooses a group's option unless one was typed: {"dataset.path": "file"}.
+    # The keys that give a group its source, and the option that each chooses unless one was
+    # typed: {"dataset.path": "file"}.
     implies: Mapping[str, str] = field(default_factory=dict)
     # Groups whose `name` key is, unless set, the name of the option chosen.
     named_by_option: frozenset[str] = frozenset()
@@ -80,8 +86,9 @@ class Command(Generic[T]):
         if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale has a ± sign.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            sys.exit(self._dispatch(run, sweep, argv) or 0)
-        except (UserError, OSError) as error:
+            with as_user_errors():
+                sys.exit(self._dispatch(run, sweep, argv) or 0)
+        except UserError as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(1)
         except KeyboardInterrupt:
@@ -152,7 +159,9 @@ class Command(Generic[T]):
             raise UserError(f"Set {error.full_key}=. See --help.") from None
         except OmegaConfBaseException as error:
             cause = str(error).splitlines()[0]
-            raise UserError(f"Can't work out {error.full_key}: {cause}") from None
+            advice = LITERAL_ADVICE if isinstance(error, InterpolationResolutionError) else ""
+            raise UserError(f"Can't work out {error.full_key}: {cause}.{advice}") from None
+        _check_packages(values, key_types(self.schema))
         built = build(self.schema, values)
         suited = self.suits(built) if self.suits else {}
         better = {key: suited[key] for key in suited if key in composer.groups and key not in typed}
@@ -173,10 +182,32 @@ class Command(Generic[T]):
             if group in composer.groups and (key in typed or by_experiment):
                 implied[group] = option
         config, options = composer.compose(implied | choices)
+        for group in self.named_by_option.intersection(choices):
+            if options.get(group):
+                self._give_way(composer, config, group, composer.preset(group, options[group]))
+        for key in self.implies:
+            if typed.get(key, "null") != "null":
+                group, _, name = key.partition(".")
+                self._give_way(composer, config, group, {name: escaped(unquote(typed[key]))})
         for group in self.named_by_option.difference(implied):
             if options.get(group) and not OmegaConf.select(config, f"{group}.name"):
                 OmegaConf.update(config, f"{group}.name", options[group], force_add=True)
         return config
+
+    def _give_way(
+        self, composer: Composer, config: DictConfig, group: str, chosen: Mapping[str, Any]
+    ) -> None:
+        """A source on the command line replaces one that a file gave, and that one's name."""
+        sources = [key.partition(".")[2] for key in self.implies if key.startswith(f"{group}.")]
+        section = config.get(group)
+        if isinstance(section, DictConfig) and any(
+            chosen.get(k, MISSING) != MISSING for k in sources
+        ):
+            given: Any = OmegaConf.to_container(section)
+            differs = any(given.get(k) not in (None, MISSING, chosen.get(k)) for k in sources)
+            if differs or group not in composer.groups:  # A saved run's config has no groups.
+                for key in ("name", *sources):
+                    OmegaConf.update(section, key, chosen.get(key), force_add=True)
 
     def _is_group(self, composer: Composer, key: str, text: str) -> bool:
         if key in composer.groups:
@@ -195,16 +226,39 @@ class Command(Generic[T]):
         raise unknown_key(key, self.schema)
 
 
+@contextlib.contextmanager
+def as_user_errors() -> Iterator[None]:
+    """What the system refuses, such as an over-long path or a full disk, is the user's to mend."""
+    try:
+        yield
+    except OSError as error:
+        path = str(error.filename or "")
+        path = path if len(path) < 200 else f"{path[:80]}...{path[-40:]}"
+        raise UserError(f"{error.strerror}: {path}" if path else str(error)) from error
+
+
 def to_yaml(config: Any) -> str:
     """A config as YAML that composes to the same config again."""
     return OmegaConf.to_yaml(escaped(dataclasses.asdict(config)))
+
+
+def _check_packages(values: dict[str, Any], keys: Mapping[str, Any]) -> None:
+    """Hydra puts a preset's keys inside its group, unless its first line says otherwise."""
+    for group, section in values.items():
+        if dataclasses.is_dataclass(keys.get(group)) and isinstance(section, dict):
+            for key in section:
+                if key in keys and f"{group}.{key}" not in keys:
+                    raise UserError(
+                        f"There is no key '{group}.{key}'. To set {key}, a preset starts with the "
+                        f"line `# @package _global_`, and puts its other keys under `{group}:`."
+                    )
 
 
 def _pairs(overrides: Sequence[str]) -> dict[str, str]:
     typed = {}
     for override in overrides:
         key, equals, text = override.partition("=")
-        if not equals:
+        if not (key and equals):
             raise UserError(f"Expected key=value, with no spaces around '=', but got '{override}'.")
         if _LAUNCHER.match(override):
             raise UserError(f"{key} launches the cells of a sweep: python -m evalharness -m ...")

@@ -4,8 +4,11 @@
 inside another Hydra app, and both also compose Hydra's own config, which we never read.
 """
 
+import contextlib
 import copy
 import functools
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +21,26 @@ from hydra._internal.core_plugins.structured_config_source import StructuredConf
 from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from evalharness.config.schema import suggest
 from evalharness.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+LITERAL_ADVICE = " In YAML, ${ starts a reference to a key: write \\${ for the text."
+
+
+class _Repository(CachingConfigRepository):
+    def load_config(self, config_path: str) -> Any:
+        """An experiment needs no `# @package _global_`, since it can mean nothing else."""
+        loaded = super().load_config(config_path)
+        if loaded and config_path.startswith("experiment/") and not loaded.header["package"]:
+            loaded.header["package"] = "_global_"
+        return loaded
 
 
 class Composer:
@@ -35,7 +49,7 @@ class Composer:
     def __init__(self, name: str, config_dir: str | Path | None = None) -> None:
         search_path = ConfigSearchPathImpl()
         if config_dir is not None:
-            folder = Path(config_dir).expanduser().resolve()
+            folder = Path(os.path.expanduser(config_dir)).resolve()  # noqa: PTH111 (never raises)
             if not folder.is_dir():
                 raise UserError(f"--config-dir {config_dir} is not a folder.")
             search_path.append("command-line", f"file://{folder}")
@@ -53,10 +67,8 @@ class Composer:
     @functools.cached_property
     def groups(self) -> list[str]:
         """The groups in the primary config's defaults list."""
-        try:
+        with _explained([self._name]):
             primary = self._repository.load_config(self._name)
-        except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
-            raise UserError(f"{self._name}.yaml is not a valid config: {error}") from None
         entries = (primary.defaults_list if primary else None) or []
         return [entry.group for entry in entries if hasattr(entry, "group")]
 
@@ -67,33 +79,63 @@ class Composer:
         """A config that the caller may change, and the option that each group ended up with."""
         overrides = tuple(self._override(group, option) for group, option in choices.items())
         if overrides not in self._composed:
-            # Composing changes the configs that a repository has cached, so each gets its own.
-            repository = CachingConfigRepository(self._repository)
-            try:
-                parsed = OverridesParser.create().parse_overrides(list(overrides))
-                defaults = create_defaults_list(
-                    repository, self._name, parsed, prepend_hydra=False, skip_missing=False
-                )
-                config = self._loader._compose_config_from_defaults_list(
-                    defaults.defaults, repository
-                )
-            except (HydraException, yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
-                cause = str(error).partition("Config search path")[0].strip()
-                raise UserError(f"A config file is not valid. {cause}") from None
-            self._composed[overrides] = config, defaults.overrides.known_choices
+            with _explained([f"{group}/{choices[group]}" for group in choices] or [self._name]):
+                self._composed[overrides] = self._compose(self._name, overrides)
         return copy.deepcopy(self._composed[overrides])
+
+    def preset(self, group: str, option: str) -> Any:
+        """What one option sets in its own group, as plain values."""
+        name = f"{group}/{option}"
+        if (name,) not in self._composed:
+            with _explained([name]):
+                self._composed[name,] = self._compose(name, ())
+        values: Any = OmegaConf.to_container(self._composed[name,][0])
+        return values.get(group) or {}
+
+    def _compose(self, name: str, overrides: Sequence[str]) -> tuple[DictConfig, dict[str, Any]]:
+        # Composing changes the configs that a repository has cached, so each gets its own.
+        repository = _Repository(self._repository)
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+        defaults = create_defaults_list(
+            repository, name, parsed, prepend_hydra=False, skip_missing=False
+        )
+        config = self._loader._compose_config_from_defaults_list(defaults.defaults, repository)
+        return config, defaults.overrides.known_choices
 
     def _override(self, group: str, option: str) -> str:
         if option == "null":
             return f"~{group}"
-        if option not in self.options(group) and not self._in_subfolder(group, option):
+        listed = option in self.options(group)
+        if not ((listed or "/" in option) and self._repository.config_exists(f"{group}/{option}")):
             advice = suggest(option, self.options(group))
-            if "," in option:
+            if listed:
+                advice = f"Its file must be named {option}.yaml."
+            elif "," in option:
                 advice = "Add -m to sweep over several."
             elif "/" in option or "." in option:
                 advice += f" A path goes in {group}.path=."
             raise UserError(f"There is no {group} '{option}'. {advice}")
-        return f"{'' if group in self.groups else '+'}{group}='{option}'"
+        quoted = QuotedString(option, Quote.single).with_quotes()
+        return f"{'' if group in self.groups else '+'}{group}={quoted}"
 
-    def _in_subfolder(self, group: str, option: str) -> bool:
-        return "/" in option and self._repository.config_exists(f"{group}/{option}")
+
+@contextlib.contextmanager
+def _explained(names: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (
+        HydraException,
+        yaml.YAMLError,
+        OmegaConfBaseException,
+        ValueError,
+        RecursionError,
+    ) as error:
+        cause = str(error).partition("Config search path")[0].strip()
+        if isinstance(error, GrammarParseError):
+            cause = f"Can't read {error.full_key}.{LITERAL_ADVICE}"
+        elif isinstance(error, UnicodeDecodeError):
+            cause = "Save it as UTF-8."
+        elif isinstance(error, RecursionError):
+            cause = "Its defaults include itself. To build on a preset, take another name."
+        files = " or ".join(f"{name}.yaml" for name in names)
+        raise UserError(f"{files} is not a valid config. {cause}") from None

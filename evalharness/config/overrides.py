@@ -111,5 +111,5 @@ def _is_list(text: str) -> bool:
 def _parse(key: str, text: str) -> Any:
     try:
         return OverridesParser.create().parse_override(f"value={text}")
-    except HydraException:
+    except (HydraException, ValueError):
         raise UserError(f"Can't read the value in {key}={text}. See --help.") from None

@@ -3,9 +3,9 @@
 import dataclasses
 import difflib
 import functools
-import math
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Iterable
@@ -51,7 +51,9 @@ def key_types(schema: type, prefix: str = "") -> dict[str, Any]:
 def unknown_key(key: str, schema: type, prefix: str = "") -> UserError:
     keys = list(key_types(schema, prefix))
     elsewhere = [other for other in keys if other.rpartition(".")[2] == key.rpartition(".")[2]]
-    advice = f"Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggest(key, keys)
+    siblings = [other for other in keys if other.rpartition(".")[0] == key.rpartition(".")[0]]
+    near = keys if difflib.get_close_matches(key, keys) else siblings or keys
+    advice = f"Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggest(key, near)
     return UserError(f"There is no key '{key}'. {advice}")
 
 
@@ -91,7 +93,7 @@ def _check(key: str, hint: Any, value: Any) -> Any:
             return [_check(key, arguments[0], item) for item in value]
         elif kind is dict and isinstance(value, dict):
             return {name: _check(f"{key}.{name}", arguments[1], value[name]) for name in value}
-        elif kind is float and type(value) in (int, float) and math.isfinite(value):
+        elif kind is float and type(value) in (int, float) and abs(value) <= sys.float_info.max:
             return float(value)
         elif kind is Any or (kind is type(value) and kind is not float):
             return value
@@ -106,6 +108,8 @@ def _check(key: str, hint: Any, value: Any) -> Any:
 def _check_text(key: str, text: str) -> None:
     if re.search("[\ud800-\udfff]", text):  # How Python holds bytes that it can't decode.
         raise UserError(f"{key}={text!a} is not UTF-8 text. Check the terminal's encoding.")
+    if _PATH_KEY.search(key) and "\0" in text:
+        raise UserError(f"{key}={text!r} holds a NUL, which no path can.")
     if _PATH_KEY.search(key) and os.path.expanduser(text).startswith("~"):  # noqa: PTH111
         raise UserError(f"{key}={text} names no user's home. Write ~/ for yours, or start with ./")
 

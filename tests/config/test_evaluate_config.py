@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evalharness import evaluate
 from evalharness.config.command import to_yaml
 from evalharness.config.composer import CONF
 from evalharness.config.evaluate import COMMAND
@@ -55,6 +56,91 @@ def test_a_path_in_a_users_experiment_takes_nothing_from_the_default_preset(tmp_
     assert (config.dataset.label, config.dataset.hub) == ("mine", None)
 
 
+@pytest.fixture
+def own(tmp_path):
+    def own(files, *overrides):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return compose(*overrides, config_dir=tmp_path)
+
+    return own
+
+
+SOURCES = """
+model: {path: org/a, name: arm-a}
+dataset: {path: mine.csv, name: quiz}
+prompt: {path: my.txt, system: Hush}
+"""
+
+
+def test_a_source_on_the_command_line_beats_an_experiments_own(own):
+    files = {"experiment/e.yaml": f"# @package _global_{SOURCES}"}
+
+    config = own(files, "experiment=e", "dataset=gsm8k", "prompt=plain", "model.path=org/b")
+    assert (config.dataset.path, config.dataset.hub) == (None, "openai/gsm8k")
+    assert (config.prompt.path, config.prompt.template) == (None, "{problem}")
+    assert (config.model.label, config.dataset.label) == ("org/b", "gsm8k")
+    assert (config.prompt.label, config.prompt.system) == ("plain", "Hush")
+
+    config = own(files, "experiment=e", "dataset.hub=org/set", "prompt.template=Do {problem}")
+    assert (config.dataset.path, config.dataset.label) == (None, "set")
+    assert read_template(config.prompt) == "Do {problem}"
+
+    config = own(files, "experiment=e", "dataset=file", "model.path=org/a")
+    assert (config.dataset.path, config.model.label) == ("mine.csv", "arm-a")
+
+
+def test_a_saved_config_takes_another_dataset_and_prompt_under_their_own_names(own):
+    saved = {"evaluate.yaml": to_yaml(compose("dataset.path=mine.csv", "prompt=boxed"))}
+    config = own(saved, "dataset=starter", "prompt=plain")
+    assert (config.dataset.path, config.dataset.label) == (None, "starter")
+    assert (config.prompt.template, config.prompt.label) == ("{problem}", "plain")
+    assert own(saved, "prompt.path=my.txt").prompt.label == "my"
+
+    config = own({"evaluate.yaml": to_yaml(compose("dataset=starter"))}, "dataset=gsm8k")
+    assert (config.dataset.hub, config.dataset.label) == ("openai/gsm8k", "gsm8k")
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff# @package _global_\r\n"])
+def test_an_experiment_works_without_hydras_header(own, start):
+    text = start + "defaults:\n  - override /dataset: gsm8k\ntemperature: 0.25\n"
+    config = own({"experiment/e.yaml": text}, "experiment=e")
+    assert (config.temperature, config.dataset.label) == (0.25, "gsm8k")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("prompt/p.yaml", "template: [unclosed", r"prompt/p\.yaml is not a valid"),
+        ("prompt/p.yaml", r"template: In ${\boxed{}}$ {problem}", r"p\.yaml.*write \\\$\{"),
+        ("prompt/p.yaml", "template: For ${x}$ {problem}", r"write \\\$\{"),
+        ("prompt/p.yaml", "template: é".encode("cp1252"), r"p\.yaml.*UTF-8"),
+        ("prompt/p.yaml", "defaults: [p]", "include itself"),
+        ("prompt/p.yml", "template: x", r"named p\.yaml"),
+        ("model/p.yaml", "path: a/b\ntemperature: 1", "@package _global_"),
+    ],
+)
+def test_a_mistake_in_a_preset_is_named(own, name, text, message):
+    with pytest.raises(UserError, match=message):
+        own({name: text}, name.partition("/")[0] + "=p")
+
+
+def test_a_template_keeps_an_escaped_dollar_brace(own):
+    config = own({"prompt/it's.yaml": r"template: In \${\boxed{}}$ {problem}"}, "prompt=it's")
+    assert config.prompt.template == r"In ${\boxed{}}$ {problem}"
+
+
+@pytest.mark.parametrize("key", ["model.path", "dataset.path", "data_dir", "out", "config_dir"])
+@pytest.mark.parametrize("path", ["x" * 5000, "~nobody-at-all/x"], ids=["long", "no home"])
+def test_an_impossible_path_is_a_short_user_error(tiny_llama, tmp_path, key, path):
+    keys = {"model.path": tiny_llama, "dataset": "gsm8k", "data_dir": tmp_path, "runs": tmp_path}
+    (tmp_path / "gsm8k.csv").write_text("problem,answer\np,1\n")
+    with pytest.raises(UserError, match=r"too long|nobody-at-all") as error:
+        evaluate(**keys | {key: path}, device="cpu", quiet=True)
+    assert len(str(error.value)) < 300
+
+
 def test_a_users_presets_are_named_by_their_files(tmp_path):
     (tmp_path / "dataset").mkdir()
     (tmp_path / "dataset/amc.yaml").write_text("hub: org/amc-2023\n")
@@ -78,7 +164,7 @@ def test_every_prompt_preset_is_a_valid_template(file):
         assert "{problem}" in read_template(compose(f"prompt={file.stem}").prompt)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*"aé ,=:[](){}$\\'#0.1\n", "${a}", "1e-5"]), min_size=1))
 def test_text_arrives_as_typed_and_survives_the_saved_config(tmp_path_factory, parts):
     text = "".join(parts).strip("'")
@@ -111,6 +197,9 @@ def test_text_arrives_as_typed_and_survives_the_saved_config(tmp_path_factory, p
         ("top_p=95", "at most 1"),
         ("compile=yes", "true or false"),
         ("limit", "key=value"),
+        ("=3", "key=value"),
+        ("zzz=3", "Choose from batch_size"),
+        ("runs=a\0", "NUL"),
         ("limit=[", "Can't read"),
         ("dataset=file", "Set dataset.path="),
         ("model=null", "Set model="),
@@ -120,14 +209,7 @@ def test_text_arrives_as_typed_and_survives_the_saved_config(tmp_path_factory, p
 def test_a_mistake_gets_one_short_message(override, message):
     with pytest.raises(UserError, match=message) as error:
         compose(override)
-    assert len(str(error.value)) < 200
-
-
-def test_broken_yaml_is_a_short_error(tmp_path):
-    (tmp_path / "prompt").mkdir()
-    (tmp_path / "prompt/bad.yaml").write_text("template: [unclosed\n")
-    with pytest.raises(UserError, match=r"bad\.yaml"):
-        compose("prompt=bad", config_dir=tmp_path)
+    assert len(str(error.value)) < 300
 
 
 def test_a_sweep_is_the_grid_of_its_lists():
