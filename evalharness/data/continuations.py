@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from evalharness.checkpoint.tokenizer import Tokenizer
 from evalharness.data.choices import LETTERS
 from evalharness.data.problems import Problem
-from evalharness.data.prompts import CHOICES, Layout, check_room, encode_prompts
+from evalharness.data.prompts import CHOICES, Layout, batches, check_room, encode_prompts
 from evalharness.errors import UserError
-
-_PROBLEMS_AT_ONCE = 1024  # Each is encoded whole with every choice, and only the ends are kept.
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +40,11 @@ def make_choice_prompts(
     layout = dataclasses.replace(layout, runs_on=True)
     examples = [_as_asked(example, layout) for example in examples]
     prompts = []
-    for start in range(0, len(problems), _PROBLEMS_AT_ONCE):
-        prompts += _split(problems[start : start + _PROBLEMS_AT_ONCE], examples, layout, tokenizer)
-    for problem, prompt in zip(problems, prompts, strict=True):
-        longest = max(len(choice.token_ids) for choice in prompt.choices)
-        check_room(problem, len(prompt.token_ids) + longest, context, bool(examples))
+    for batch in batches(problems):
+        for problem, prompt in zip(batch, _split(batch, examples, layout, tokenizer), strict=True):
+            longest = max(len(choice.token_ids) for choice in prompt.choices)
+            check_room(problem, len(prompt.token_ids) + longest, context, bool(examples))
+            prompts.append(prompt)
     return prompts
 
 

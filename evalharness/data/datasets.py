@@ -13,6 +13,8 @@ from evalharness.data.rows import SUFFIXES, BadRow, Row, find_column, read_rows
 from evalharness.data.starter import starter_rows
 from evalharness.errors import UserError
 
+MAX_BYTES = 8_000_000_000  # Every row is read and checked, whatever the limit.
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -64,7 +66,7 @@ def _read(config: DatasetConfig, data_dir: str | None, train: bool) -> tuple[lis
     split = config.train_split if train else config.split
     if path:
         files = [Path(path).expanduser()]
-    elif config.built_in and not config.path:
+    elif config.built_in and not (config.path or config.hub):
         return to_problems(starter_rows(train), config, "starter"), "built in"
     elif data_dir and not config.path:
         files = [_local_copy(Path(data_dir).expanduser(), config.label + ".train" * train)]
@@ -89,6 +91,11 @@ def _local_copy(folder: Path, stem: str) -> Path:
 
 
 def _rows(files: list[Path], config: DatasetConfig) -> Iterator[Row | BadRow]:
+    if (size := sum(file.stat().st_size for file in files if file.is_file())) > MAX_BYTES:
+        raise UserError(
+            f"{config.label} is {size / 1e9:.1f} GB, over the limit of {MAX_BYTES / 1e9:g} GB. "
+            "Save a part of it, or only the columns that you need."
+        )
     names = column_names(config)
     for file in files:
         yield from read_rows(file, names["problem"] + names["answer"])

@@ -30,11 +30,14 @@ def hub_files(config: DatasetConfig, split: str) -> tuple[list[Path], str]:
     repo = Repo("dataset", str(config.hub), config.revision, way_out)
     folder = repo.cached()
     names = _remembered(folder, config.subset, split) if folder else []
-    if not (folder and names):
+    if not (folder and names and all((folder / name).is_file() for name in names)):
         try:
             folder, names = _download(repo, config.subset, split)
         except HubUnreachable:
-            if folder is None or not (names := _already_here(repo, folder, config.subset, split)):
+            # A note means that our own download was cut short, and so that files are missing.
+            if folder is None or _remembered(folder, config.subset, split):
+                raise
+            if not (names := _already_here(repo, folder, config.subset, split)):
                 raise
     return [folder / name for name in names], f"{repo.id}@{folder.name}"
 
@@ -43,12 +46,12 @@ def _download(repo: Repo, subset: str | None, split: str) -> tuple[Path, list[st
     info = repo.info()
     listed = [file.rfilename for file in info.siblings]
     names = _split_files(repo.id, listed, (info.card_data or {}).get("configs"), subset, split)
-    folder = repo.download(names + ["README.md"] * ("README.md" in listed))
+    folder = repo.download(names[:1])
     with contextlib.suppress(OSError):
         note = _note(folder, subset, split)
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(json.dumps(names))
-    return folder, names
+    return repo.download(names + ["README.md"] * ("README.md" in listed)), names
 
 
 def _note(folder: Path, subset: str | None, split: str) -> Path:
@@ -61,10 +64,9 @@ def _note(folder: Path, subset: str | None, split: str) -> Path:
 
 def _remembered(folder: Path, subset: str | None, split: str) -> list[str]:
     try:
-        names = json.loads(_note(folder, subset, split).read_bytes())
+        return json.loads(_note(folder, subset, split).read_bytes())
     except (OSError, ValueError):
         return []
-    return names if all((folder / name).is_file() for name in names) else []
 
 
 def _already_here(repo: Repo, folder: Path, subset: str | None, split: str) -> list[str]:
@@ -116,8 +118,14 @@ def _by_card(
 
 def _matching(data: list[str], patterns: str | list[str], prefix: str | None) -> list[str]:
     patterns = [patterns] if isinstance(patterns, str) else patterns
-    globs = [Path(prefix or "", pattern.replace("**/", "*")).as_posix() for pattern in patterns]
-    return [name for name in data if any(fnmatch.fnmatchcase(name, glob) for glob in globs)]
+    globs = [Path(prefix or "", pattern).as_posix() for pattern in patterns]
+    return [name for name in data if any(_matches(name, glob) for glob in globs)]
+
+
+def _matches(name: str, glob: str) -> bool:
+    """Only `**` reaches into subfolders."""
+    in_reach = "**" in glob or name.count("/") == glob.count("/")
+    return in_reach and fnmatch.fnmatchcase(name, glob.replace("**/", "*"))
 
 
 def _by_name(data: list[str], folder: str | None) -> dict[str, list[str]]:

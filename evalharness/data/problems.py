@@ -34,13 +34,18 @@ _USUAL_NAMES = {
     ],
     "id": ["id", "unique_id", "problem_id", "question_id"],
 }
+MAX_CHARACTERS = 10_000_000  # of a problem or a template: over two million tokens
 _FAULTS_SHOWN = 5
 # GSM8K's answers are worked solutions that end with this line.
 _LAST_LINE = re.compile(r"(?:^|\s)####[ \t]*([^\n#]+)\Z")
 # What JSON makes of \boxed, \frac, \text, \times or \right typed with one backslash.
 _LOST_BACKSLASH = re.compile(r"[\x08\x0c][a-z]|\t(ext|imes|heta|frac|an\b)|\right")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-_MANGLED_FRACTION = re.compile(r"\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_MANGLED_FRACTION = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
+_FORMULA_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!)")
+# Not the point of 1.200, which may group thousands where a comma marks decimals.
+_DECIMAL_POINT = re.compile(r"\d\.(?!\d{3}(?!\d))\d|(?<!\d)0\.\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +83,7 @@ def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str
     listing = choice_columns(readable, names, answers, config, source) if names else []
     choices = _choices(readable, answers, listing, config, source) if listing else {}
     comma_decimals = not listing and all(
-        row.semicolons and not re.search(r"\d\.\d", row.values[columns["answer"]])
+        row.semicolons and not _DECIMAL_POINT.search(row.values[columns["answer"]])
         for row in readable
     )
     problems: list[Problem] = []
@@ -183,7 +188,7 @@ def _problem(row: Row, columns: dict[str, str], listing: list[str], number: int)
         gold=_gold(cells["answer"]),
         solution=cells.get("solution") or cells["answer"],
         columns={
-            name: value
+            name: value.strip() if isinstance(value, str) else value
             for name, value in row.values.items()
             # `unique_id` and the like stay, since people join on them.
             if name not in used or (name == columns.get("id") and name.lower() != "id")
@@ -213,19 +218,24 @@ def _cell_fault(row: Row, columns: dict[str, str], comma_decimals: bool) -> str 
     """What would be read without complaint, and then score as something that it is not."""
     for role in ("problem", "answer"):
         if isinstance(_cell(row, columns[role]), list | dict):
-            return f"the {role} is a list or an object; write it as text"
+            pandas = ' (from pandas, use orient="records")' * (row.place == "line 1")
+            return f"the {role} is a list or an object; write it as text{pandas}"
     answer = as_text(_cell(row, columns["answer"])).strip()
     if comma_decimals and re.fullmatch(r"-?\d+,\d+", answer) and not _THOUSANDS.fullmatch(answer):
         number, pair = answer.replace(",", "."), answer.replace(",", ", ")
         return f"the answer {answer} may be a decimal or a list; write {number} or {pair}"
     if _MANGLED_FRACTION.fullmatch(answer):
         return f"the answer {answer} looks like a fraction that a spreadsheet made into a date"
+    if _FORMULA_ERROR.fullmatch(answer):
+        return f"the answer {answer} is a spreadsheet's error; format the column as text"
     return None
 
 
 def _fault(problem: Problem, places: dict[str, str]) -> str | None:
     if not problem.text:
         return "the problem is empty"
+    if len(problem.statement) > MAX_CHARACTERS:
+        return f"the problem is over the limit of {MAX_CHARACTERS:,} characters"
     if not problem.gold:
         return "the answer is empty"
     if not problem.id:
@@ -238,7 +248,8 @@ def _fault(problem: Problem, places: dict[str, str]) -> str | None:
     if _LOST_BACKSLASH.search(problem.gold):
         return r"the answer holds a control character; in JSON, write \frac as \\frac"
     try:
-        "".join([problem.statement, problem.gold, *map(as_text, problem.columns.values())]).encode()
+        others = [*problem.columns, *map(as_text, problem.columns.values())]
+        "".join([problem.id, problem.statement, problem.gold, *others]).encode()
     except UnicodeEncodeError:
         return "half of a Unicode pair, such as \\ud83d, stands alone"
     return None

@@ -1,7 +1,7 @@
 """Problems become prompts: the template, few-shot examples, the chat template, token ids."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +9,20 @@ from evalharness.checkpoint.chat_template import ChatTemplate, Message
 from evalharness.checkpoint.tokenizer import Tokenizer
 from evalharness.config.evaluate import ModelConfig, PromptConfig
 from evalharness.data.choices import lettered
-from evalharness.data.problems import Problem
+from evalharness.data.problems import MAX_CHARACTERS, Problem
 from evalharness.errors import UserError
 
 PLACEHOLDER = "{problem}"
 CHOICES = "{choices}"
 # A tab or carriage return before a letter is what is left of \text or \right.
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)|(?<=[^\n\t])\t(?=[a-z])")
+_QUOTES_ADVICE = (
+    r"Double quotes in YAML or Python turn the \b of \boxed into one: "
+    "use single quotes in YAML, a raw string in Python, or a text file."
+)
+# Jinja's spelling, which would leave braces around the problem. LaTeX's \text{{problem}} means to.
+_DOUBLED = re.compile(r"(?<![\w}^])\{\{problem\}\}")
+_PROBLEMS_AT_ONCE = 1024  # A tokenizer's own records take ten times the memory of the ids.
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,20 +85,23 @@ def read_template(config: PromptConfig) -> str:
     if config.path:
         source = config.path
         try:
-            template = Path(config.path).expanduser().read_text(encoding="utf-8-sig")
+            with Path(config.path).expanduser().open(encoding="utf-8-sig") as file:
+                template = file.read(MAX_CHARACTERS + 2)
         except OSError as error:
             raise UserError(f"Can't read prompt.path={config.path}: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise UserError(f"{config.path} is not UTF-8. Save it as UTF-8.") from None
         template = template.removesuffix("\n")  # Editors add it.
+    if len(template) > MAX_CHARACTERS:
+        raise UserError(f"{source} is over a template's limit of {MAX_CHARACTERS:,} characters.")
     for name, text in ((source, template), ("prompt.system", config.system or "")):
         if found := _CONTROL.search(text):
-            raise UserError(
-                f"{name} holds the control character {found[0]!r}. Double quotes in YAML turn "
-                "the \\b of \\boxed into one: use single quotes, or a text file."
-            )
+            advice = "Remove it." if name == config.path else _QUOTES_ADVICE
+            raise UserError(f"{name} holds the control character {found[0]!r}. {advice}")
     if PLACEHOLDER not in template:
         raise UserError(f"{source} has no {PLACEHOLDER}. Put it where the problem should go.")
+    if _DOUBLED.search(template):
+        raise UserError(f"{source} has {{{PLACEHOLDER}}}. Write {PLACEHOLDER}, in single braces.")
     return template
 
 
@@ -127,11 +137,20 @@ def make_prompts(
     context: int,
 ) -> list[Prompt]:
     check_template(layout.template, problems)
-    texts = [layout.render(problem, examples) for problem in problems]
-    prompts = encode_prompts(texts, layout, tokenizer)
-    for problem, prompt in zip(problems, prompts, strict=True):
-        check_room(problem, len(prompt.token_ids), context, bool(examples))
+    prompts = []
+    for batch in batches(problems):
+        texts = [layout.render(problem, examples) for problem in batch]
+        for problem, prompt in zip(batch, encode_prompts(texts, layout, tokenizer), strict=True):
+            check_room(problem, len(prompt.token_ids), context, bool(examples))
+            prompts.append(prompt)
     return prompts
+
+
+def batches(problems: Sequence[Problem]) -> Iterator[Sequence[Problem]]:
+    """The first problem comes alone, so that a template or shots that don't fit fail at once."""
+    yield problems[:1]
+    for start in range(1, len(problems), _PROBLEMS_AT_ONCE):
+        yield problems[start : start + _PROBLEMS_AT_ONCE]
 
 
 def encode_prompts(texts: Sequence[str], layout: Layout, tokenizer: Tokenizer) -> list[Prompt]:

@@ -72,6 +72,8 @@ def as_text(value: Any) -> str:
         return value
     if isinstance(value, _TypedFloat):
         return value.text
+    if isinstance(value, bytes):  # Some Parquet writers don't mark text as text.
+        return value.decode(errors="backslashreplace")
     if is_blank(value):
         return ""
     if isinstance(value, bool | list | dict):
@@ -109,7 +111,11 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row | BadRow]:
     """The suffix says little: `datasets` writes lines to .json, and arrays get saved as .jsonl."""
     first = next((line.strip() for line in file if line.strip()), "")
     file.seek(0)
-    if first.startswith("[") or first == "{" or (path.suffix == ".json" and _is_wrapper(first)):
+    if (
+        first.startswith("[")
+        or first == "{"
+        or (path.suffix.lower() == ".json" and _is_wrapper(first))
+    ):
         yield from _document_rows(path, file.read())
         return
     for number, line in enumerate(file, 1):
@@ -150,10 +156,23 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
     try:
         with pq.ParquetFile(path) as file:
-            rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+            rows = (row for batch in file.iter_batches(4096) for row in _as_typed(batch))
             yield from (Row(f"row {number}", row) for number, row in enumerate(rows, 1))
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _as_typed(batch: Any) -> list[dict[str, Any]]:
+    """Python would read a float32's 0.1 as 0.10000000149, and has no nanoseconds."""
+    import pyarrow as pa
+
+    columns = batch.columns
+    for index, column in enumerate(columns):
+        if pa.types.is_float32(column.type):
+            columns[index] = column.cast(pa.string()).cast(pa.float64())
+        elif pa.types.is_timestamp(column.type) and column.type.unit == "ns":
+            columns[index] = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    return pa.RecordBatch.from_arrays(columns, batch.schema.names).to_pylist()
 
 
 def _spreadsheet_rows(path: Path, file: TextIO, expected: Sequence[str]) -> Iterator[Row | BadRow]:

@@ -61,6 +61,7 @@ def test_datasets_are_found_by_card_or_by_file_name_and_then_need_no_hub(mock_hu
         "main/test-00000-of-00002.parquet": parquet(1, "2,000"),
         "main/test-00001-of-00002.parquet": parquet(3),
         "socratic/test-00000-of-00001.parquet": parquet(4),
+        "socratic/test-drafts/old.parquet": parquet(5),
     }
     mock_hub.repos["datasets/HuggingFaceH4/MATH-500"] = {
         "test.jsonl": b'{"problem": "p", "answer": "5"}',
@@ -81,6 +82,16 @@ def test_datasets_are_found_by_card_or_by_file_name_and_then_need_no_hub(mock_hu
     mock_hub.stop()
     mock_hub.env["HF_ASSETS_CACHE"] = mock_hub.env["HF_HOME"] + "/empty"  # As after `hf download`.
     assert ask(mock_hub, *good) == golds
+
+
+def test_part_of_a_split_never_passes_for_the_whole(mock_hub, tmp_path):
+    files = {"test/a.parquet": parquet(1), "test/b.parquet": parquet(2)}
+    mock_hub.repos["datasets/org/set"] = files
+    assert ask(mock_hub, "dataset.hub=org/set") == [["1", "2"]]
+
+    next(tmp_path.glob("hf/hub/*/snapshots/*/test/b.parquet")).unlink()
+    mock_hub.stop()
+    assert "Can't get org/set" in ask(mock_hub, "dataset.hub=org/set")[0]
 
 
 def test_a_checkpoint_is_downloaded_once_and_a_broken_download_is_finished(

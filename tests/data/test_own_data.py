@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from evalharness.config.evaluate import DatasetConfig
+from evalharness.config.evaluate import DatasetConfig, PromptConfig
 from evalharness.data.datasets import load_dataset
+from evalharness.data.prompts import read_template
 from evalharness.errors import UserError
 from evalharness.grade import grade
 
@@ -71,6 +72,37 @@ def test_parquet_keeps_its_other_columns(tmp_path):
     assert (first.id, first.text, first.gold, first.columns) == ("60", "p0", "0", {"level": 5})
 
 
+@pytest.mark.parametrize("answer", [pa.array([0.1], pa.float32()), [b"0.1"], [0.1]])
+def test_a_parquet_answer_reads_as_it_was_written(tmp_path, answer):
+    made = pa.array([1_000_000_001], pa.timestamp("ns"))
+    table = pa.table({"problem": ["p"], "answer": answer, "made": made})
+    pq.write_table(table, tmp_path / "a.parquet")
+    first = load_dataset(DatasetConfig(path=str(tmp_path / "a.parquet")), None).problems[0]
+    assert (first.gold, first.columns["made"].second) == ("0.1", 1)
+
+
+def test_stray_spaces_do_not_split_a_group(load):
+    problems = load("a.csv", "problem,answer,level\np,1,easy\nq,2,easy \n").problems
+    assert [problem.columns["level"] for problem in problems] == ["easy", "easy"]
+
+
+def test_input_past_the_limits_is_refused_unread(load, tmp_path):
+    with (tmp_path / "huge.jsonl").open("wb") as file:
+        file.truncate(8_100_000_000)  # Sparse, so it takes no room.
+    with pytest.raises(UserError, match="over the limit of 8 GB"):
+        load_dataset(DatasetConfig(path=file.name), None, limit=1)
+    with pytest.raises(UserError, match="limit of 10,000,000 characters"):
+        read_template(PromptConfig(path=file.name))
+    with pytest.raises(UserError, match=r"line 2: .*limit of 10,000,000 characters"):
+        load("a.csv", f"problem,answer\n{'a' * 10_000_001},1\n")
+
+
+def test_a_placeholder_in_jinjas_braces_is_refused_and_one_in_latexs_is_not():
+    with pytest.raises(UserError, match="single braces"):
+        read_template(PromptConfig(template="Solve {{problem}}"))
+    assert read_template(PromptConfig(template=r"\text{{problem}}")) == r"\text{{problem}}"
+
+
 def test_columns_can_be_named(load):
     dataset = load("a.csv", "task,key,answer\np,1,x\n", problem_column="Task", answer_column="key")
     assert pairs(dataset) == [("p", "1")]
@@ -88,6 +120,12 @@ def test_columns_can_be_named(load):
         ("a.csv", "problem,answer\n", "no problems"),
         ("a.csv", "", "no problems"),
         ("a.csv", "problem;answer\np;1\nq;0,25\n", "line 3: .*write 0.25 or 0, 25"),
+        ("a.csv", "problem;answer\np;1.200\nq;0,25\n", "line 3: .*write 0.25 or 0, 25"),
+        ("a.csv", "problem,answer\np,Jan-32\n", "line 2: .*made into a date"),
+        ("a.csv", "problem,answer\np,#NAME?\n", "line 2: .*a spreadsheet's error"),
+        ("a.json", '{"problem": {"0": "p"}, "answer": {"0": 1}}', 'orient="records"'),
+        ("a.jsonl", r'{"problem": "p", "answer": 1, "id": "\ud83d"}', "half of a Unicode pair"),
+        ("a.jsonl", r'{"problem": "p", "answer": 1, "\ud83d": 1}', "half of a Unicode pair"),
         ("a.csv", "problem,answer\np,02-Jan\n", "line 2: .*made into a date"),
         ("a.jsonl", '{"problem": "p", "answer": [1, 2]}', "line 1: the answer is a list"),
         ("a.jsonl", '{"prompt": [{"content": "p"}], "answer": 1}', "the problem is a list"),
@@ -127,6 +165,13 @@ def test_the_benchmarks_load_from_data_dir(shared, name, count, first_gold):
     dataset = load_dataset(DatasetConfig(name=name), str(shared / "datasets"), limit=7)
     assert (len(dataset.problems), dataset.total) == (7, count)
     assert dataset.problems[0].gold == first_gold
+
+
+@pytest.mark.parametrize("name", ["math500", "gsm8k", "aime24", "aime25"])
+def test_a_benchmark_scores_its_own_golds(shared, name):
+    problems = load_dataset(DatasetConfig(name=name), str(shared / "datasets")).problems
+    golds = {problem.gold for problem in problems}
+    assert [gold for gold in golds if not grade(rf"So \boxed{{{gold}}}.", gold).correct] == []
 
 
 def test_math500_saved_with_semicolons_is_the_same_dataset(shared, tmp_path):
