@@ -1,59 +1,53 @@
-"""Time the report command, and its page in Chromium, on made-up runs with long responses."""
+"""Time the report command, and its page in Chromium, on made-up runs with long responses.
 
-import random
+The command's floor starts Python and reads the same Parquet files. The page's floor is the same
+file opened with scripts off.
+"""
+
+import argparse
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from evalharness.results.run_folder import Run, write_run
+from rich.console import Console
+from rich.table import Table
 
-SIZES = [(1, 500, 2_000), (1, 10_000, 12_000), (20, 500, 12_000)]  # runs, samples, characters
+from benchmarks.made_up import cost, made_up_run, python, sentences
 
-
-def made_up_run(folder: Path, samples: int, characters: int, seed: int) -> Run:
-    draw = random.Random(seed)
-    steps = [
-        f"Then we put $x = \\frac{{{draw.randrange(999)}}}{{{draw.randrange(999)}}}$ into the "
-        f"equation, and check it against {draw.randrange(10**6)}.\n"
-        for _ in range(5000)
-    ]
-    rows = []
-    for number in range(samples):
-        correct = draw.random() < 0.5
-        response = "".join(draw.choices(steps, k=characters // len(steps[0])))
-        rows.append(
-            {
-                "id": str(number),
-                "sample": 0,
-                "problem": f"Find $x$ in problem {number}.",
-                "problem_hash": f"hash{number}",
-                "response": f"{response} That ends number {number}.",
-                "gold": "1",
-                "answer": "1" if correct else "2",
-                "correct": correct,
-                "outcome": "correct" if correct else "wrong",
-                "response_tokens": len(response) // 3,
-                "level": number % 5,
-            }
-        )
-    folder.mkdir(parents=True)
-    return write_run(folder, "", {"model": f"step-{seed}", "dataset": "made-up"}, rows)
+# Runs, problems, samples a problem, and characters a response.
+CASES = {
+    "1": (1, 1, 1, 2_000),
+    "500": (1, 500, 1, 2_000),
+    "10,000": (1, 625, 16, 12_000),
+    "100,000": (1, 6_250, 16, 12_000),
+    "12-cells": (12, 500, 1, 4_000),
+    "100-cells": (100, 500, 1, 4_000),
+    "100-cells-sampled": (100, 30, 16, 4_000),
+}
+_FLOOR = """
+import pathlib, sys, pyarrow.parquet as pq
+for path in pathlib.Path(sys.argv[1]).glob("*/samples.parquet"):
+    pq.ParquetFile(path).read()
+"""
 
 
-def browser_seconds(page_path: Path, sought: str) -> list[float]:
-    """Until the first rows show, until a filter is applied, and until a first search ends."""
+def browser_seconds(path: Path) -> list[float]:
+    """To open with scripts off; to show the first rows; to filter; to end a first search."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        seconds = []
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        inert = browser.new_page(java_script_enabled=False)
+        started = time.perf_counter()
+        inert.goto(path.as_uri())
+        seconds = [time.perf_counter() - started]
+        inert.close()
+        page = browser.new_page()
         for action in (
-            lambda: page.goto(page_path.as_uri()),
-            lambda: page.select_option("[name=outcome]", "correct"),
-            lambda: page.fill("[name=search]", sought),
+            lambda: page.goto(path.as_uri()),
+            lambda: page.select_option("[name=outcome]", index=1),
+            lambda: page.fill("[name=search]", "ends number 29."),
         ):
             started = time.perf_counter()
             action()
@@ -62,23 +56,31 @@ def browser_seconds(page_path: Path, sought: str) -> list[float]:
         return seconds
 
 
+def measure(case: str, lines: list[str], scratch: Path) -> list[str]:
+    runs, problems, samples, characters = CASES[case]
+    root = scratch / "inputs"
+    for model in range(runs):
+        made_up_run(root / str(model), model, problems, samples, lines, characters)
+    ours = cost(python("-m", "evalharness.report", f"inputs=[{root}]", f"runs={scratch}"))
+    floor = cost(python("-c", _FLOOR, root))
+    page = next(scratch.glob("*/report.html"))
+    seconds = browser_seconds(page) if shutil.which("chromium") else []
+    size = f"{runs} × {problems:,} × {samples} × {characters:,}"
+    megabytes = f"{page.stat().st_size / 1e6:.1f} MB"
+    return [size, str(ours), str(floor), megabytes, *(f"{one:.2f} s" for one in seconds)]
+
+
 def main() -> None:
-    print("runs  samples  characters  command s  page MB  open s  filter s  search s")
-    for runs, samples, characters in SIZES:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    cases, lines = parser.parse_args().cases, sentences()
+    table = Table("Runs × problems × samples × characters", "Command", "Floor", "Page")
+    for heading in ("Open, scripts off", "Open", "Filter", "Search"):
+        table.add_column(heading)
+    for case in cases:
         with tempfile.TemporaryDirectory() as scratch:
-            root, page = Path(scratch, "runs"), Path(scratch, "out", "report.html")
-            for seed in range(runs):
-                made_up_run(root / str(seed), samples, characters, seed)
-            command = ["-m", "evalharness.report", f"inputs=[{root}]", f"out={page.parent}"]
-            started = time.perf_counter()
-            subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL)
-            took, size = time.perf_counter() - started, page.stat().st_size / 1e6
-            line = f"{runs:4}{samples:9,}{characters:12,}{took:11.2f}{size:9.1f}"
-            if not shutil.which("chromium"):
-                print(line, " (no chromium on PATH)")
-                continue
-            opened, filtered, searched = browser_seconds(page, "ends number 499.")
-            print(f"{line}{opened:8.2f}{filtered:10.2f}{searched:10.2f}", flush=True)
+            table.add_row(*measure(case, lines, Path(scratch)))
+    Console(width=150).print(table)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """python -m evalharness.report: compare runs or sweeps."""
 
+import contextlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalharness.config.command import Command
 from evalharness.errors import UserError
-from evalharness.results.files import new_folder, write_json
+from evalharness.results.files import claimed_folder, write_json
 from evalharness.results.run_folder import Run, find_runs, read_run
 
 HELP = """
@@ -41,17 +43,24 @@ class ReportConfig:
 def report(config: ReportConfig) -> None:
     from evalharness.report.comparison_table import print_comparison
     from evalharness.report.page import write_comparison_page
-    from evalharness.report.standings import compare_runs
+    from evalharness.report.standings import MAX_RUNS, compare_runs
+    from evalharness.report.terminal import printable
 
     folders = run_folders(config.inputs)
     if config.labels and not len(config.labels) == len(set(config.labels)) == len(folders):
         raise UserError(f"labels= needs {len(folders)} different names, one for each run found.")
-    standings = compare_runs([_read(folder) for folder in folders], config.labels)
-    out = new_folder(config.runs, config.out, "report")
-    write_json(out / "comparison.json", standings.as_json())
-    page = write_comparison_page(out, standings)
+    if len(folders) > MAX_RUNS:
+        raise UserError(
+            f"inputs= holds {len(folders):,} runs, and a report pairs up to {MAX_RUNS:,}. "
+            "Name fewer, or rank them with python -m evalharness.rank registry=runs."
+        )
+    with claimed_folder(config.runs, config.out, ["report"], repr(config)) as out:
+        runs = [_read(folder) for folder in folders]
+        standings = compare_runs(runs, config.labels, _failed_cells(folders))
+        page = write_comparison_page(out, standings)
+        write_json(out / "comparison.json", standings.as_json())
     print_comparison(standings)
-    print(f"Report: {page}")
+    print(f"Report: {printable(page)}")
 
 
 def run_folders(inputs: list[str]) -> list[Path]:
@@ -79,16 +88,31 @@ def run_folders(inputs: list[str]) -> list[Path]:
     return list(found.values())
 
 
+def _failed_cells(folders: list[Path]) -> dict[str, str]:
+    """For each sweep whose every run is compared, the cells that left no run."""
+    failures: dict[str, str] = {}
+    names = {folder.resolve() for folder in folders}
+    for sweep in dict.fromkeys(folder.parent for folder in folders):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # Not a sweep.
+            cells = json.loads((sweep / "sweep.json").read_bytes())["cells"]
+            errors = {(sweep / cell["folder"]).resolve(): cell["error"] for cell in cells}
+            if all(error or cell in names for cell, error in errors.items()):
+                failures |= {c.name: e for c, e in errors.items() if e and c not in names}
+    return failures
+
+
 def _read(folder: Path) -> Run:
     import pyarrow as pa
     import pyarrow.parquet as pq
+
+    from evalharness.report.packing import TEXTS
 
     try:
         names = pq.read_schema(folder / "samples.parquet").names
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"Can't read {folder / 'samples.parquet'}: {error}") from None
-    # Token ids as Python lists would take most of the time and memory, and no page shows them.
-    run = read_run(folder, [name for name in names if name != "response_token_ids"])
+    # These are most of a run. No page shows the token ids, and it reads the texts bit by bit.
+    run = read_run(folder, [name for name in names if name not in ("response_token_ids", *TEXTS)])
     if not run.samples or not {"id", "correct", "outcome"} <= set(names):
         raise UserError(f"{folder} holds no graded samples. Leave it out of inputs=.")
     return run

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from evalharness.report.numbers import interval, percent, with_error
 from evalharness.report.standings import Entry, Field, Standings
+from evalharness.report.terminal import console as terminal_console
 from evalharness.report.terminal import printable
 from evalharness.stats.scores import Estimate
 
@@ -15,7 +16,7 @@ _ROOMY = 110  # Columns that a terminal needs to show each row on one line.
 
 def print_comparison(standings: Standings, console: Console | None = None) -> None:
     """A table for each way of scoring, with a section for each set of shared problems."""
-    console = console or Console()
+    console = console or terminal_console()
     if not console.is_terminal:  # A log has no width to fold at.
         console = Console(file=console.file, width=10_000)
     space = " " if console.width >= _ROOMY else "\n"

@@ -4,22 +4,29 @@ A browser opens the index at once, and a chunk only when one of its responses is
 """
 
 import base64
+import bisect
+import itertools
 import json
-import zlib
-from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from isal import isal_zlib
+
 from evalharness.data.choices import LETTERS
+from evalharness.errors import UserError
 from evalharness.report.standings import Entry
+from evalharness.results.run_folder import Run
 from evalharness.stats.paired import pairing_key
 from evalharness.stats.scores import Row, group_label
 
 CHUNK_ROWS = 64
 MAX_CHARACTERS = 400_000_000  # A search holds all the text in the browser's memory.
+TEXTS = ("response", "prompt")
 
 _SHOWN = ("id", "sample", "outcome", "answer", "rule", "finish_reason", "response_tokens")
+_SEPARATOR = b"\xff"  # No UTF-8 text holds this byte.
 
 
 @dataclass(frozen=True)
@@ -30,24 +37,54 @@ class Packed:
 
 
 def pack_samples(entries: Sequence[Entry], facets: Sequence[str]) -> Packed:
-    rows = [row for entry in entries for row in entry.run.samples]
-    texts = [(_response(row), row.get("prompt") or "") for row in rows]
-    allowance = None
-    if sum(len(response) + len(prompt) for response, prompt in texts) > MAX_CHARACTERS:
-        allowance = MAX_CHARACTERS // (2 * len(texts))
-        texts = [
-            (_clip(response, allowance), _clip(prompt, allowance)) for response, prompt in texts
-        ]
-    chunks = [texts[start : start + CHUNK_ROWS] for start in range(0, len(texts), CHUNK_ROWS)]
-    with ThreadPoolExecutor(4) as threads:  # zlib lets go of the interpreter's lock.
-        index, *packed = threads.map(_compress, [_index(entries, facets), *chunks])
-    return Packed(index, packed, allowance)
+    index = json.dumps(_index(entries, facets), separators=(",", ":"), default=str).encode()
+    chunks: list[str] = []
+    characters, allowance = 0, None
+    for texts in _chunks(entries):
+        characters += sum(map(len, texts))
+        if characters > MAX_CHARACTERS:
+            chunks.clear()
+            allowance = _allowance([len(text) for texts in _chunks(entries) for text in texts])
+            chunks += (_pack([_clip(one, allowance) for one in own]) for own in _chunks(entries))
+            break
+        chunks.append(_pack(texts))
+    return Packed(_compress(index), chunks, allowance)
+
+
+def _chunks(entries: Sequence[Entry]) -> Iterator[list[str]]:
+    """Each row's response and then its prompt."""
+    texts = (
+        text
+        for entry in entries
+        for row in _with_texts(entry.run)
+        for text in (_response(row), str(row.get("prompt") or ""))
+    )
+    while chunk := list(itertools.islice(texts, 2 * CHUNK_ROWS)):
+        yield chunk
+
+
+def _with_texts(run: Run) -> Iterator[Row]:
+    """A run that was read without its `TEXTS` has them read here, a few rows at a time."""
+    if "response" in run.samples[0]:
+        yield from run.samples
+        return
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    path = run.folder / "samples.parquet"
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            batches = file.iter_batches(256, columns=["id", *TEXTS], use_threads=False)
+            stored = (texts for batch in batches for texts in batch.to_pylist())
+            yield from (row | texts for row, texts in zip(run.samples, stored, strict=True))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise UserError(f"Can't read {path}: {error}") from None
 
 
 def _response(row: Row) -> str:
     """For a problem that was scored by likelihood, each choice's."""
     if "answer_acc" not in row:
-        return row.get("response") or ""
+        return str(row.get("response") or "")
     lines = []
     for letter, text, value in zip(LETTERS, row["choices"], row["log_likelihoods"], strict=False):
         picks = [name for name in ("acc", "acc_norm") if row[f"answer_{name}"] == letter]
@@ -87,6 +124,13 @@ def _index(entries: Sequence[Entry], facets: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def _allowance(lengths: list[int]) -> int:
+    """The most characters a text that fit the page. Short texts leave room for long ones."""
+    sizes = np.array(lengths)
+    choices = range(max(lengths))
+    return bisect.bisect(choices, MAX_CHARACTERS, key=lambda most: sizes.clip(0, most).sum()) - 1
+
+
 def _clip(text: str, allowance: int) -> str:
     if len(text) <= allowance:
         return text
@@ -95,7 +139,10 @@ def _clip(text: str, allowance: int) -> str:
     return text[:half] + gap + text[len(text) - half :]
 
 
-def _compress(value: object) -> str:
+def _pack(texts: list[str]) -> str:
+    return _compress(_SEPARATOR.join([text.encode(errors="replace") for text in texts]))
+
+
+def _compress(content: bytes) -> str:
     """Base 64 holds no character that HTML reads as markup, whatever the model wrote."""
-    encoded = json.dumps(value, separators=(",", ":"), default=str).encode("ascii")
-    return base64.b64encode(zlib.compress(encoded, 1)).decode("ascii")
+    return base64.b64encode(isal_zlib.compress(content)).decode("ascii")

@@ -1,14 +1,19 @@
 """report.html for a run, for several runs and for a ranking: each one file that works offline."""
 
+import contextlib
 import functools
 import importlib.util
+import itertools
+import pickle
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import jinja2
+from jinja2.bccache import Bucket
 
+from evalharness.generate.settings import cache_folder
 from evalharness.grade.verdict import Outcome
 from evalharness.report import charts, numbers
 from evalharness.report.packing import pack_samples
@@ -56,7 +61,7 @@ def write_ranking_page(folder: Path, ranking: Mapping[str, Any]) -> Path:
 
 def _facets(entry: Entry) -> list[str]:
     rows = entry.run.samples
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(itertools.chain.from_iterable(rows))
     return grouping_columns(rows, [name for name in names if name not in COLUMNS])
 
 
@@ -91,10 +96,24 @@ def _katex() -> str:
     return Path(spec.origin).with_name("katex.min.js").read_text(encoding="utf-8")
 
 
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling them takes longer than writing a small page, which a full cache must not stop."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            Path(self.directory).mkdir(parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
+        bytecode_cache=_CompiledTemplates(str(cache_folder() / "templates" / jinja2.__version__)),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -14,6 +14,7 @@ from evalharness.stats.paired import Comparison, compare
 from evalharness.stats.scores import Estimate, accuracy, outcome_shares
 
 FORMAT_VERSION = 1
+MAX_RUNS = 1_000  # Every two are paired, so this is half a million tests.
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ class Standings:
                 "Differences are in points, paired on shared problems, with 95% intervals. "
                 f"Tied: not told apart at the 5% level{allowing}."
             )
-        if len({entry.scoring for entry in self.entries}) > 1:
+        if len(self.entries) > MAX_RUNS:
+            notes.append(f"Up to {MAX_RUNS:,} runs are paired. Give evalharness.report fewer.")
+        elif len({entry.scoring for entry in self.entries}) > 1:
             notes.append("Runs that share no problem, or are not scored alike, are not paired.")
         elif len(self.fields) > 1:
             notes.append("Runs that share no problem are not paired.")
@@ -166,7 +169,7 @@ def compare_runs(
         )
     ]
     ways = [entry.scoring for entry in entries]
-    pairs = compare([run.samples for run in runs], ways) if len(runs) > 1 else []
+    pairs = compare([run.samples for run in runs], ways) if 1 < len(runs) <= MAX_RUNS else []
     for pair in pairs:
         entries[pair.first].against[pair.second + 1] = pair
         entries[pair.second].against[pair.first + 1] = pair
@@ -177,7 +180,7 @@ def _fields(entries: list[Entry]) -> list[Field]:
     unplaced = {entry.number: entry for entry in entries}
     fields = []
     while unplaced:
-        linked = [unplaced.pop(min(unplaced))]
+        linked = [unplaced.pop(next(iter(unplaced)))]
         for entry in linked:  # The list grows as it is walked.
             linked += [unplaced.pop(number) for number in entry.against if number in unplaced]
         fields.append(Field(sorted(linked, key=lambda e: (-e.accuracy.mean, e.number))))

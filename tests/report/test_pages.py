@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from evalharness.report import packing
+from evalharness.errors import UserError
+from evalharness.report import packing, standings
+from evalharness.report.__main__ import COMMAND, report
 from evalharness.report.page import write_comparison_page, write_ranking_page, write_run_page
 from evalharness.report.standings import compare_runs
 from evalharness.results.run_folder import write_run
@@ -107,8 +110,8 @@ def test_two_runs_show_their_differences_side_by_side(page, tmp_path):
         saved_run(tmp_path / "a", [1, 1, 1, 0], "new", response="Left"),
         saved_run(tmp_path / "b", [1, 0, 0, 1], "old", response="Right"),
     ]
-    standings = compare_runs(runs, failures={"third": "no weights"})
-    page.goto(write_comparison_page(tmp_path, standings).as_uri())
+    compared = compare_runs(runs, failures={"third": "no weights"})
+    page.goto(write_comparison_page(tmp_path, compared).as_uri())
     assert listed(page, "differences").startswith("3 problems. Of 4 shared, left is better on 2")
     page.wait_for_selector(".sides")
     assert page.locator(".sides .response").all_inner_texts() == ["Left Reply 1.", "Right Reply 1."]
@@ -129,7 +132,7 @@ def test_a_page_past_its_limit_keeps_the_ends_and_says_so(page, tmp_path, monkey
     monkeypatch.setattr(packing, "MAX_CHARACTERS", 200)
     page.goto(write_run_page(saved_run(tmp_path / "a", [1], response="z" * 991)).as_uri())
     page.click("#samples .row summary")
-    assert page.inner_text(".response").endswith(f"900 characters left out …]\n{'z' * 41} Reply 0.")
+    assert page.inner_text(".response").endswith(f"800 characters left out …]\n{'z' * 91} Reply 0.")
     assert "too large for one page" in page.inner_text("#samples")
 
 
@@ -169,3 +172,72 @@ def test_the_command_names_bad_inputs(tmp_path, inputs, cause):
     assert done.returncode == 1
     assert cause in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def report_on(*folders, out):
+    report(COMMAND.compose([f"inputs=[{','.join(map(str, folders))}]", f"out={out}"]))
+    return json.loads((out / "comparison.json").read_bytes())
+
+
+def test_the_command_shows_each_row_its_own_response(page, tmp_path):
+    text = "\ufeffÿ\x00 é 数 🙂"
+    saved_run(tmp_path / "a:1/a", [1] * 300, "one")
+    saved_run(tmp_path / "a:1/b", [0] * 70, "two", response=text)
+    report_on(tmp_path / "a:1", out=tmp_path / "out")
+    page.goto((tmp_path / "out/report.html").as_uri())
+    listed(page)
+    page.fill("[name=search]", "🙂 Reply 69")
+    assert listed(page) == "1 sample"
+    page.click("#samples .row summary")
+    assert page.text_content("#samples .response") == f"{text} Reply 69."
+    assert "p69 · two" in page.inner_text("#samples .row summary")
+
+
+def test_the_share_cut_off_is_beside_every_accuracy(page, tmp_path, capsys):
+    rows = saved_run(tmp_path / "whole", [1] * 10, "whole").samples
+    cut = {"finish_reason": "length", "correct": False, "outcome": "truncated"}
+    rows = [rows[0] | {"finish_reason": "length"}, *(row | cut for row in rows[1:4]), *rows[4:]]
+    (tmp_path / "cut").mkdir()
+    write_run(tmp_path / "cut", "", {"model": "cut", "dataset": "sums"}, rows)
+
+    found = report_on(tmp_path, out=tmp_path / "out")
+
+    assert (found["runs"][0]["accuracy"]["mean"], found["runs"][0]["cut_off"]) == (0.7, 0.4)
+    page.goto((tmp_path / "out/report.html").as_uri())
+    for text in (capsys.readouterr().out, page.inner_text(".scores")):
+        assert re.search(r"70\.0% ± 15\.3\s+34\.8–93\.3\s+40\.0%", text)
+
+
+def test_a_sweeps_failed_cells_are_not_left_out(tmp_path):
+    for name in "ab":
+        saved_run(tmp_path / name, [1], name)
+    cells = [{"folder": name, "error": "no weights" if name == "c" else None} for name in "abc"]
+    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 1, "cells": cells}))
+
+    assert report_on(tmp_path, out=tmp_path / "all")["failed"] == {"c": "no weights"}
+    assert report_on(tmp_path / "a", out=tmp_path / "one")["failed"] == {}
+
+
+@pytest.mark.parametrize("name", ["summary.json", "samples.parquet"])
+@pytest.mark.parametrize("damage", ["empty", "half", "zeros"])
+def test_a_damaged_run_is_named(tmp_path, name, damage):
+    path = saved_run(tmp_path / "a", [1] * 300).folder / name
+    whole = path.read_bytes()
+    half = len(whole) // 2
+    damaged = {"empty": b"", "half": whole[:half], "zeros": bytes(half) + whole[half:]}
+    path.write_bytes(damaged[damage])
+
+    with pytest.raises(UserError, match=name):
+        report_on(tmp_path / "a", out=tmp_path / "out")
+
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_past_the_limit_a_report_is_refused_and_a_sweep_is_not_paired(tmp_path, monkeypatch):
+    monkeypatch.setattr(standings, "MAX_RUNS", 2)
+    runs = [saved_run(tmp_path / name, [1], name) for name in "abc"]
+
+    with pytest.raises(UserError, match="pairs up to 2"):
+        report_on(tmp_path, out=tmp_path / "out")
+
+    assert compare_runs(runs).notes == ["Up to 2 runs are paired. Give evalharness.report fewer."]

@@ -6,10 +6,21 @@ const count = (number) => number.toLocaleString("en");
 async function unpack(id) {
   const text = document.getElementById(id).textContent;
   const bytes = Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
 }
 
-const index = await unpack("index");
+// Each row's response and then its prompt, with the byte 255 between texts.
+async function unpackTexts(id) {
+  const bytes = new Uint8Array(await (await unpack(id)).arrayBuffer());
+  const [decoder, texts] = [new TextDecoder("utf-8", { ignoreBOM: true }), []];
+  for (let start = 0, end = 0; end >= 0; start = end + 1) {
+    end = bytes.indexOf(255, start);
+    texts.push(decoder.decode(bytes.subarray(start, end < 0 ? undefined : end)));
+  }
+  return texts;
+}
+
+const index = await (await unpack("index")).json();
 const problems = index.problems.map(([text, gold]) => ({ text: String(text), gold: String(gold) }));
 const samples = index.samples.map((values, place) => {
   const sample = { place };
@@ -19,9 +30,10 @@ const samples = index.samples.map((values, place) => {
 });
 const repeated = samples.some((sample) => sample.sample > 0);
 const chunks = [];
-const chunk = (number) => (chunks[number] ??= unpack(`chunk${number}`));
+const chunk = (number) => (chunks[number] ??= unpackTexts(`chunk${number}`));
 const chunkOf = (sample) => Math.floor(sample.place / index.chunkRows);
-const textsOf = async (sample) => (await chunk(chunkOf(sample)))[sample.place % index.chunkRows];
+const slotOf = (sample) => 2 * (sample.place % index.chunkRows);
+const textsOf = async (sample) => (await chunk(chunkOf(sample))).slice(slotOf(sample), slotOf(sample) + 2);
 
 const filters = document.querySelector("#samples form");
 const facets = [...filters.querySelectorAll("[data-facet]")];
@@ -120,14 +132,17 @@ function sampleRow(sample, view) {
 // The samples that hold `pattern`, or null if `isStale()` says that nobody wants them any more.
 async function search(candidates, pattern, isStale) {
   const found = [];
-  let pause = performance.now() + 30;
+  let [open, texts, pause] = [null, [], performance.now() + 30];
   for (const sample of candidates) {
     const short = [sample.id, sample.answer ?? "", sample.problem.gold, sample.problem.text];
     if (short.some((text) => pattern.test(text))) found.push(sample);
     else {
-      // The next chunk is opened while this one is read.
-      if (chunkOf(sample) < chunkOf(candidates.at(-1))) chunk(chunkOf(sample) + 1);
-      if (pattern.test((await textsOf(sample))[0])) found.push(sample);
+      if (open !== chunkOf(sample)) {
+        open = chunkOf(sample);
+        if (open < chunkOf(candidates.at(-1))) chunk(open + 1); // It is opened while this one is read.
+        texts = await chunk(open);
+      }
+      if (pattern.test(texts[slotOf(sample)])) found.push(sample);
     }
     if (performance.now() > pause) {
       await new Promise((resume) => setTimeout(resume));
