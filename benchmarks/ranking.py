@@ -1,48 +1,67 @@
-"""Time `python -m evalharness.rank` as a whole process, against a real server on loopback."""
+"""Time the ranking as a whole process: from a real server on loopback, a snapshot and runs.
+
+The server's peer is the method's own recipe, with the same client: a request for each stub and
+each model row, and no audit, intervals or files. A floor starts Python and parses the same rows.
+"""
 
 import argparse
 import json
-import os
 import random
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
-from supabase import create_client
 
+from benchmarks.made_up import cost, made_up_run, python
 from tests.rank.builder import SUITE, Registry
 from tests.rank.local_server import LocalServer, Proxy, local_server, why_unavailable
 
-STUBS = [f"arm{number}-mix" for number in range(100)]
+ROOT = Path(__file__).parent.parent
 ROW_CAP = 1000
-# Name: jobs, the share of them that the stubs match, and whether `stats` names every trial.
-CASES = {
-    "small": (1_000, 1.0, False),
-    "target": (10_000, 1.0, False),
-    "tenfold": (100_000, 1.0, False),
-    "trial-names": (10_000, 0.1, True),
-    "trial-names-all": (10_000, 1.0, True),
+# Models, and jobs for each.
+REGISTRIES = {"3": (3, 12), "50": (50, 12), "500": (500, 12), "5000": (5000, 12)} | {
+    "10,000-jobs": (100, 100),
+    "100,000-jobs": (100, 1000),
 }
+RUNS = {"3": 3, "50": 50, "500": 500, "5000": 5000}
+_PROBLEMS = 500
+
+_PEER = """
+import os, sys, numpy, supabase
+client = supabase.create_client(os.environ["SUPABASE_URL"], os.environ["SUPABASE_ANON_KEY"])
+client.table("benchmarks").select("id,name,duplicate_of").execute()
+for stub in sys.argv[1:]:
+    for row in client.table("models").select("id,name").ilike("name", f"%{stub}%").execute().data:
+        jobs = client.table("sandbox_jobs").select("benchmark_id,metrics,job_status,hf_traces_link")
+        jobs.eq("model_id", row["id"]).execute()
+"""
+_SNAPSHOT_FLOOR = """
+import json, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).glob("snapshot/*.jsonl"):
+    for line in path.open():
+        json.loads(line)
+"""
+_RUNS_FLOOR = """
+import json, pathlib, sys, pyarrow.parquet as pq
+for folder in pathlib.Path(sys.argv[1]).iterdir():
+    json.loads((folder / "summary.json").read_bytes())
+    pq.ParquetFile(folder / "samples.parquet").read(["id", "problem_hash", "correct"])
+"""
 
 
-def make_registry(jobs: int, matched: float, trial_names: bool) -> Registry:
-    """Two model rows for each stub among 1,000, with reruns, errors and other settings."""
+def make_registry(stubs: list[str], jobs_each: int) -> Registry:
+    """Two model rows a stub and 800 others, with reruns, errors and other settings."""
     registry, chance = Registry(), random.Random(1)
-    ours = [f"laion/{stub}{suffix}" for stub in STUBS for suffix in ("", "-45-8B")]
-    others = [f"DCAgent/other-{number}-sft" for number in range(800)]
-    for name in others:
-        registry.row("models", name)
-    trials = [f"django__django-{10000 + number}__{number:07x}" for number in range(300)]
-    for number in range(jobs):
-        models = ours if number < jobs * matched else others
+    ours = [f"laion/nemotron-{stub}-sft{suffix}" for stub in stubs for suffix in ("", "-45-8B")]
+    for number in range(800):
+        registry.row("models", f"DCAgent/other-{number}-sft")
+    for number in range(len(stubs) * jobs_each):
         usual = number < 3 * len(ours)
-        job = registry.job(
-            models[number // 3 % len(models)],
+        registry.job(
+            ours[number // 3 % len(ours)],
             SUITE[number % 3],
             chance.uniform(0.05, 0.35),
             day=chance.uniform(0, 60),
@@ -51,80 +70,81 @@ def make_registry(jobs: int, matched: float, trial_names: bool) -> Registry:
             job_status="Finished" if usual else chance.choice(["Finished"] * 9 + ["Started"]),
             hf_traces_link=f"https://huggingface.co/datasets/example/traces-{number}",
         )
-        if trial_names:
-            rewards = {"1.0": trials[:60], "0.0": trials[60:]}
-            job["stats"]["evals"]["main"]["reward_stats"] = {"reward": rewards}
     return registry
 
 
-def rank(url: str, key: str, out: Path, *overrides: str) -> float:
-    env = os.environ | {"SUPABASE_URL": url, "SUPABASE_SERVICE_ROLE_KEY": key}
-    command = [sys.executable, "-m", "evalharness.rank", f"out={out}", *overrides]
-    start = time.perf_counter()
-    subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
-    seconds = time.perf_counter() - start
-    assert len(json.loads((out / "id_eval_ranking.json").read_text())["ranked"]) == len(STUBS)
-    return seconds
+def rank(scratch: Path, *overrides: str) -> list[str]:
+    return python("-m", "evalharness.rank", f"runs={scratch}", *overrides)
 
 
-def requests_one_by_one(server: LocalServer) -> int:
-    """Count what the method's own way sends: a request for each stub and each model row."""
-    with Proxy(server) as proxy:
-        client = create_client(proxy.url, server.service_key)
-        client.table("benchmarks").select("id,name,duplicate_of").execute()
-        for stub in STUBS:
-            rows = client.table("models").select("id").ilike("name", f"%{stub}%").execute().data
-            for row in rows:
-                client.table("sandbox_jobs").select("id").eq("model_id", row["id"]).execute()
-        return len(proxy.requests)
+def ranked(scratch: Path) -> set[int]:
+    paths = scratch.glob("*/id_eval_ranking.json")
+    return {len(json.loads(path.read_bytes())["ranked"]) for path in paths}
 
 
-def measure(server: LocalServer, case: str, repeats: int) -> list[str]:
-    jobs, matched, trial_names = CASES[case]
-    server.load(make_registry(jobs, matched, trial_names).tables)
-    stubs, key = f"stubs=[{','.join(STUBS)}]", server.service_key
-    with tempfile.TemporaryDirectory() as scratch, Proxy(server) as proxy:
-        folder = Path(scratch)
-        rank(proxy.url, key, folder / "counted", stubs)
-        live = [rank(server.url, key, folder / f"live{n}", stubs) for n in range(repeats)]
-        saved = f"registry.path={folder / 'counted'}"
-        offline = [rank("", "", folder / f"offline{n}", saved) for n in range(repeats)]
-        size = (folder / "counted/snapshot/sandbox_jobs.jsonl").stat().st_size
-    return [
-        case,
-        f"{jobs:,}",
-        f"{jobs * matched:,.0f}",
-        f"{size / 1e6:.0f}",
-        f"{statistics.median(live):.2f}",
-        f"{statistics.median(offline):.2f}",
-        str(len(proxy.requests)),
-        str(requests_one_by_one(server)),
-    ]
+def from_registry(server: LocalServer, case: str, scratch: Path) -> Iterator[list[str]]:
+    models, jobs_each = REGISTRIES[case]
+    stubs = [f"arm{number}-mix" for number in range(models)]
+    server.load(make_registry(stubs, jobs_each).tables)
+    size = f"{models:,} models, {models * jobs_each:,} jobs"
+    env = {"SUPABASE_URL": server.url, "SUPABASE_ANON_KEY": server.service_key}
+    env["SUPABASE_SERVICE_ROLE_KEY"] = server.service_key
+    live = rank(scratch, f"stubs=[{','.join(stubs)}]")
+    ours, peer = cost(live, env), cost(python("-c", _PEER, *stubs), env) if models <= 500 else None
+    yield [size, "server", str(ours), f"peer: {peer}" if peer else ""]
+    if case in ("3", "500"):
+        make = ["make", "-sC", str(ROOT), "--old-file=install", "rank", f"VENV={sys.prefix}"]
+        make += [f"STUBS={' '.join(stubs)}", f"ARGS=runs={scratch}"]
+        yield [size, "server, make rank", str(cost(make, env)), f"peer: {peer}"]
+    if case == "10,000-jobs":
+        with Proxy(server) as proxy:
+            runs = len(list(scratch.iterdir()))
+            cost(live, env | {"SUPABASE_URL": proxy.url})
+            sent = len(proxy.requests) // (len(list(scratch.iterdir())) - runs)
+        yield [size, "requests", str(sent), f"peer: {1 + 3 * models}"]
+    saved = min(scratch.iterdir())
+    ours = cost(rank(scratch, f"registry.path={saved}"))
+    yield [size, "snapshot", str(ours), f"floor: {cost(python('-c', _SNAPSHOT_FLOOR, saved))}"]
+    assert ranked(scratch) == {models}
+
+
+def from_runs(case: str, scratch: Path) -> list[str]:
+    root = scratch / "inputs"
+    for model in range(RUNS[case]):
+        if model < 100:
+            made_up_run(root / str(model), model, _PROBLEMS)
+        else:  # Writing thousands afresh would take most of the benchmark's time.
+            _copy_run(root / str(model % 100), root / str(model))
+    ours = cost(rank(scratch, "registry=runs", f"registry.path={root}"))
+    assert ranked(scratch) == {RUNS[case]}
+    floor = cost(python("-c", _RUNS_FLOOR, root))
+    return [f"{RUNS[case]:,} runs of {_PROBLEMS} problems", "runs", str(ours), f"floor: {floor}"]
+
+
+def _copy_run(source: Path, folder: Path) -> None:
+    folder.mkdir()
+    (folder / "samples.parquet").hardlink_to(source / "samples.parquet")
+    summary = json.loads((source / "summary.json").read_bytes())
+    (folder / "summary.json").write_text(json.dumps(summary | {"model": f"step-{folder.name}"}))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
+    parser.add_argument("--cases", nargs="+", choices=list(REGISTRIES), default=list(REGISTRIES))
+    cases = parser.parse_args().cases
+    table = Table("Input", "From", "evalharness", "Beside", title=f"Ranking, row cap {ROW_CAP:,}")
     if reason := why_unavailable():
-        print(f"Skipped: {reason}.")
-        return
-    headings = [
-        "Case",
-        "Jobs",
-        "Read",
-        "MB",
-        "Server (s)",
-        "Snapshot (s)",
-        "Requests",
-        "One by one",
-    ]
-    table = Table(*headings, title=f"Ranking {len(STUBS)} stubs, row cap {ROW_CAP:,}")
-    with local_server(ROW_CAP) as server:
-        for case in arguments.cases:
-            table.add_row(*measure(server, case, arguments.repeats))
-    Console(width=110).print(table)
+        print(f"The server and snapshots are skipped: {reason}.")
+    else:
+        with local_server(ROW_CAP) as server:
+            for case in cases:
+                with tempfile.TemporaryDirectory() as scratch:
+                    for row in from_registry(server, case, Path(scratch)):
+                        table.add_row(*row)
+    for case in filter(RUNS.__contains__, cases):
+        with tempfile.TemporaryDirectory() as scratch:
+            table.add_row(*from_runs(case, Path(scratch)))
+    Console(width=120).print(table)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+import sys
+
 from evalharness.rank.command import main
 
-main()
+main(sys.argv[1:])

@@ -30,13 +30,13 @@ The tables, an audit of every run and a snapshot go into a new folder under runs
 COMMAND = Command("rank", RankConfig, HELP, implies={"registry.path": "snapshot"})
 
 
-def run(config: RankConfig) -> None:
+def run(config: RankConfig, overrides: Sequence[str] = ()) -> None:
     from evalharness.rank.output.terminal import show  # --help and bad keys need none of this
     from evalharness.rank.stage import make_ranking
 
-    show(*make_ranking(config))
+    show(*make_ranking(config, {one.lstrip("+").partition("=")[0] for one in overrides}))
 
 
-def main(start: Callable[[RankConfig], None] = run, argv: Sequence[str] | None = None) -> NoReturn:
+def main(argv: Sequence[str], start: Callable[[RankConfig, Sequence[str]], None] = run) -> NoReturn:
     gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
-    COMMAND.main(start, argv=argv)
+    COMMAND.main(lambda config: start(config, argv), argv=argv)

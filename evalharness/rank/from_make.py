@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Sequence
 
 from evalharness.config.overrides import unquote
 from evalharness.rank.command import main, run
@@ -21,11 +22,11 @@ def split_arguments(text: str) -> list[str]:
     return [unquote(word) for word in _ARGUMENT.findall(text)]
 
 
-def _run_with_variables(config: RankConfig) -> None:
+def _run_with_variables(config: RankConfig, overrides: Sequence[str]) -> None:
     stubs = [*split_stubs(os.environ.get("RANK_STUBS", "")), *config.stubs]
     folder = os.environ.get("RANK_EXPERIMENT") or config.experiment_dir
-    run(dataclasses.replace(config, stubs=stubs, experiment_dir=folder))
+    run(dataclasses.replace(config, stubs=stubs, experiment_dir=folder), overrides)
 
 
 if __name__ == "__main__":
-    main(_run_with_variables, split_arguments(os.environ.get("RANK_ARGS", "")))
+    main(split_arguments(os.environ.get("RANK_ARGS", "")), _run_with_variables)

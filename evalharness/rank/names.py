@@ -1,13 +1,15 @@
 """How stubs match names, and which names are plainly one model. All of it ignores case."""
 
-import difflib
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from evalharness.errors import UserError
 
+MAX_CANDIDATES = 10_000
+
+_PIECE = 4
 _INSIDE_NUMBER = re.compile(r"(?<=\d)(?=\.?\d)|(?<=\d\.)(?=\d)")
 _STEP = r"[-_](?:(?:global[-_]?)?step|checkpoint|ckpt)?[-_]?(?P<step>\d+)"
 _SIZE = r"[-_](?P<size>\d+(?:\.\d+)?[bm])"
@@ -27,7 +29,16 @@ def distinct(stubs: Iterable[str]) -> list[str]:
         if not stub.strip():
             raise UserError("A stub is empty, and would match every name. Remove it.")
         first.setdefault(stub.strip().casefold(), stub.strip())
+    check_count(len(first))
     return list(first.values())
+
+
+def check_count(candidates: int) -> None:
+    if candidates > MAX_CANDIDATES:
+        raise UserError(
+            f"A ranking holds up to {MAX_CANDIDATES:,} candidates, and this one has "
+            f"{candidates:,}. Choose fewer with stubs=."
+        )
 
 
 def contains(name: str, stub: str) -> bool:
@@ -53,14 +64,18 @@ def is_exact(name: str, stub: str) -> bool:
 def assign(stubs: Sequence[str], names: Iterable[str]) -> dict[str, list[str]]:
     """The names that each stub takes. A name that several match belongs to the longest."""
     taken: dict[str, list[str]] = {stub: [] for stub in stubs}
-    folded = [(stub.casefold(), stub) for stub in stubs]
+    # A stub is tried only on the names that hold its rarest piece.
+    shared = Counter(piece for stub in stubs for piece in _pieces(stub))
+    by_piece = defaultdict(list)
+    for stub in stubs:
+        by_piece[min(_pieces(stub), key=shared.__getitem__, default="")].append(stub)
     for name in sorted(set(names)):
-        text = name.casefold()
         # The organisation counts last, or `laion/arm` would outweigh `arm-v2`.
         claims = {
             stub: (len(bare(stub)), len(stub))
-            for part, stub in folded
-            if part in text and contains(text, part)
+            for piece in by_piece.keys() & {"", *_pieces(name)}
+            for stub in by_piece[piece]
+            if contains(name, stub)
         }
         for stub, length in claims.items():
             if length == max(claims.values()):
@@ -68,14 +83,32 @@ def assign(stubs: Sequence[str], names: Iterable[str]) -> dict[str, list[str]]:
     return taken
 
 
-def why_unmatched(stub: str, names: Iterable[str], noun: str) -> str:
-    known = sorted(set(names))
-    if lost := [name for name in known if contains(name, stub)]:
-        return f"Every {noun} that it matches belongs to a longer stub: {listed(lost)}."
+def _pieces(text: str) -> list[str]:
+    text = text.casefold()
+    return [text[start : start + _PIECE] for start in range(len(text) - _PIECE + 1)]
+
+
+def why_unmatched(stubs: Sequence[str], names: Iterable[str], noun: str) -> dict[str, str]:
+    """For each stub that took no name, why not."""
+    if not stubs:
+        return {}
+    from rapidfuzz import fuzz, process
+
+    known = {name: name.casefold() for name in sorted(set(names))}
     spelt = {bare(name): name for name in known}
-    near = [spelt[one] for one in difflib.get_close_matches(bare(stub), spelt, n=3, cutoff=0.5)]
-    near = near or [name for name in known if bare(stub) in name.casefold()][:3]
-    return f"No {noun} matches." + (f" Near names: {listed(near)}." if near else "")
+    choices, reasons = list(spelt), {}
+    for stub in stubs:
+        sought = stub.casefold().strip("`/").rpartition("/")[2]  # It may be a pasted link.
+        holding = [name for name, folded in known.items() if sought in folded]
+        if lost := [name for name in holding if contains(name, stub)]:
+            reasons[stub] = (
+                f"Every {noun} that it matches belongs to a longer stub: {listed(lost)}."
+            )
+            continue
+        close = process.extract(sought, choices, scorer=fuzz.ratio, limit=3, score_cutoff=50)
+        near = [spelt[one] for one, *_ in close] or holding[:3]
+        reasons[stub] = f"No {noun} matches." + (f" Near names: {listed(near)}." if near else "")
+    return reasons
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:

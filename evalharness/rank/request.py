@@ -1,6 +1,7 @@
 """All that decides a ranking, besides the rows. A snapshot saves it."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +31,19 @@ def request_of(config: RankConfig) -> Request:
     )
 
 
-def resume(config: RankConfig, manifest: dict[str, Any], folder: Path) -> Request:
-    """A snapshot's own request, under whatever `config` changes from the defaults."""
+def resume(
+    config: RankConfig, typed: Collection[str], manifest: dict[str, Any], folder: Path
+) -> Request:
+    """A snapshot's own request, under the keys that were typed or differ from the defaults."""
     try:
         saved = build(Request, manifest["request"])
     except (KeyError, AttributeError, UserError):
         raise damaged(folder / MANIFEST) from None
+
+    def changes(asked: Any, default: Any, prefix: str = "") -> dict[str, Any]:
+        values = vars(asked).items()
+        return {k: v for k, v in values if prefix + k in typed or v != getattr(default, k)}
+
     asked, default = request_of(config), request_of(RankConfig())
-    rules = replace(saved.rules, **_changes(asked.rules, default.rules))
-    return replace(replace(saved, **_changes(asked, default)), rules=rules)
-
-
-def _changes(asked: Any, default: Any) -> dict[str, Any]:
-    return {key: value for key, value in asdict(asked).items() if value != asdict(default)[key]}
+    rules = replace(saved.rules, **changes(asked.rules, default.rules, "rules."))
+    return replace(replace(saved, **changes(asked, default)), rules=rules)

@@ -20,12 +20,13 @@ class Snapshot:
     tables: Mapping[str, Iterable[dict[str, Any]]]
 
     def write(self, folder: Path) -> None:
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
+        # First, since tables without it would pass for a full export.
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **self.manifest})
         encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
         for table, rows in self.tables.items():
             with atomic_path(folder / f"{table}.jsonl") as path, path.open("wb") as file:
                 file.writelines(f"{encode(row)}\n".encode() for row in rows)
-        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **self.manifest})
 
 
 def locate(path: str) -> Path:

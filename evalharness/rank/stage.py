@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Collection
 from pathlib import Path
 
 from evalharness.errors import UserError
@@ -23,12 +24,12 @@ from evalharness.rank.settings import RankConfig
 from evalharness.rank.snapshot import Snapshot, locate, read_manifest
 
 
-def make_ranking(config: RankConfig) -> tuple[Ranking, Path]:
-    """The ranking, and the new folder that holds it."""
+def make_ranking(config: RankConfig, typed: Collection[str]) -> tuple[Ranking, Path]:
+    """The ranking, and the new folder that holds it. `typed` holds the keys that were given."""
     check_destination(config)
     saved = locate(config.registry.path or "") if config.registry.kind == "snapshot" else None
     manifest = read_manifest(saved) if saved else {}
-    request = resume(config, manifest, saved) if saved and manifest else request_of(config)
+    request = resume(config, typed, manifest, saved) if saved and manifest else request_of(config)
     if config.registry.kind == "runs" or manifest.get("source") == "runs":
         scores, snapshot = _from_runs(config, request, saved)
     else:

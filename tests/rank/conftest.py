@@ -57,7 +57,7 @@ def command(tmp_path):
 
     def run_command(*overrides):
         out = tmp_path / f"ranking{next(numbers)}"
-        run(COMMAND.compose([f"out={out}", *overrides]))
+        run(COMMAND.compose([f"out={out}", *overrides]), overrides)
         return Result(out)
 
     return run_command

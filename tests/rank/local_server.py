@@ -166,7 +166,7 @@ def _start_lite(server, folder, row_cap, cleanup):
 class Proxy(http.server.ThreadingHTTPServer):
     """Passes requests on to a local server. The next ones get `faults` in place of an answer.
 
-    A fault is "drop", "stall", or a status and a body.
+    A fault is "drop", "stall", a status and a body, or a function to call before passing it on.
     """
 
     def __init__(self, server):
@@ -195,7 +195,10 @@ class _Relay(http.server.BaseHTTPRequestHandler):
             fault = self.server.faults.pop(0)
         except IndexError:
             return self.answer(*self.forward())
-        if fault == "stall":
+        if callable(fault):
+            fault()
+            self.answer(*self.forward())
+        elif fault == "stall":
             self.server.closing.wait(5)
         elif fault != "drop":
             self.answer(fault[0], {}, fault[1].encode())

@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from evalharness.errors import UserError
-from evalharness.rank.command import COMMAND
+from evalharness.rank.command import COMMAND, run
 from evalharness.rank.from_make import split_arguments, split_stubs
 from evalharness.rank.registry.credentials import read_credentials
 from evalharness.rank.settings import RankConfig
@@ -88,6 +89,39 @@ def test_a_used_folder_is_refused_before_anything_is_read(command, tmp_path):
 
     with pytest.raises(UserError, match="not empty"):
         command("stubs=[a]", f"out={tmp_path}")
+
+
+def test_rankings_in_one_second_get_a_folder_each(registry, tmp_path, monkeypatch):
+    registry.model("arm", 0.2)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("time.strftime", lambda *_: "20260501-120000")
+    keys = [f"registry.path={registry.save(tmp_path / 'export')}", "stubs=[arm]", "runs=été:1 b"]
+
+    for _ in range(2):
+        run(COMMAND.compose(keys))
+
+    assert len(list(tmp_path.glob("été:1 b/*/audit.parquet"))) == 2
+
+
+def test_a_full_disk_leaves_no_table_and_the_same_command_then_works(registry, tmp_path):
+    for _ in range(30):
+        registry.model("arm", 0.2)
+    out, path = tmp_path / "out", registry.save(tmp_path / "export")
+    keys = [f"registry.path={path}", "stubs=[arm]", f"out={out}"]
+
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "evalharness.rank", *keys],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+        capture_output=True,
+        text=True,
+    )
+
+    assert done.returncode == 1 and done.stderr.startswith(f"Error: Can't write to {out}")
+    assert not list(out.glob("id_eval_ranking.*"))
+    with pytest.raises(UserError, match=r"no sandbox_jobs\.jsonl"):
+        run(COMMAND.compose([f"registry.path={out}", f"runs={tmp_path}"]))
+    run(COMMAND.compose(keys))
+    assert (out / "id_eval_ranking.md").is_file()
 
 
 def test_the_secrets_file_is_read_and_not_run(tmp_path, monkeypatch):

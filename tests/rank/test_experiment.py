@@ -137,6 +137,19 @@ def test_a_snapshot_keeps_the_grid_and_the_rules(registry, rank, command, experi
 
     assert again.accuracy("arm", SWE) == 0.3
     assert again.files() == first.files()
+    usual = command(f"registry.path={first.folder}", "rules.timeout_multiplier=2", "seed=0")
+    assert "not the preferred" in usual.flags("arm", SWE) and usual.json["uncertainty"]["seed"] == 0
+
+
+def test_a_row_number_in_a_grid_is_not_a_model(registry, rank, experiment):
+    registry.model("laion/mix-1", 0.2)
+    registry.model("laion/mix-2", 0.3)
+    table = "| Rank | Strategy | TB2 |\n|-|-|-|\n| 1 | mix-2 | 30.0 |\n| 2 | mix-1 | 20.0 |\n"
+    (experiment / "id_eval_grid.md").write_text(table)
+
+    result = rank("mix-1", "mix-2", experiment_dir=experiment)
+
+    assert result.order == ["mix-2", "mix-1"] and not result.json["notes"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
+import random
+
 import pytest
 
 from evalharness.errors import UserError
+from evalharness.rank.names import MAX_CANDIDATES, assign, contains, distinct
 from tests.rank.builder import LITE, SWE, TB2
 
 
@@ -115,3 +118,28 @@ def test_a_repeated_stub_counts_once_and_a_shared_model_is_flagged(registry, ran
 def test_an_empty_stub_is_refused(rank):
     with pytest.raises(UserError, match="empty"):
         rank("a", " ")
+
+
+def test_a_pasted_link_gets_its_model_as_a_near_name(registry, rank):
+    registry.model("laion/arm", 0.2)
+    link = "https://huggingface.co/laion/arm"
+
+    assert rank(link).flags(link) == "No model matches. Near names: laion/arm."
+
+
+def test_stubs_take_what_trying_every_pair_would():
+    draw = random.Random(0)
+    names = {"".join(draw.choices("abß1-", k=draw.randint(1, 12))) for _ in range(300)}
+    stubs = distinct("".join(draw.choices("aBß1-", k=draw.randint(1, 6))) for _ in range(300))
+
+    taken = assign(stubs, names)
+
+    for name in names:
+        sizes = {s: (len(s.casefold()), len(s)) for s in stubs if contains(name, s)}
+        longest = {stub for stub in sizes if sizes[stub] == max(sizes.values())}
+        assert {stub for stub in stubs if name in taken[stub]} == longest
+
+
+def test_too_many_stubs_are_refused():
+    with pytest.raises(UserError, match="up to 10,000 candidates"):
+        distinct(map(str, range(MAX_CANDIDATES + 1)))

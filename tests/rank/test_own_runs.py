@@ -1,5 +1,7 @@
+import csv
 import itertools
 
+import pyarrow.parquet as pq
 import pytest
 
 from evalharness import evaluate
@@ -153,3 +155,28 @@ def test_nothing_to_read(add, rank):
     add("a", 1)
     with pytest.raises(UserError, match="Did you mean math"):
         rank("suite=[maths]")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda table: table.drop_columns("problem_hash"),
+        lambda table: table.slice(0, 50),
+        lambda table: table.drop_columns("correct").append_column("correct", [[True] * 100]),
+    ],
+)
+def test_samples_that_are_not_their_summarys_are_named(add, rank, damage):
+    path = add("a", 50) / "samples.parquet"
+    pq.write_table(damage(pq.read_table(path)), path)
+
+    with pytest.raises(UserError, match=r"run99.*move it away"):
+        rank()
+
+
+def test_a_dataset_named_like_a_column_of_the_csv_replaces_nothing(add, rank):
+    add("a", 50, dataset="matched")
+
+    with (rank().folder / "id_eval_ranking.csv").open() as file:
+        (row,) = csv.DictReader(file)
+
+    assert (row["matched"], row["matched_accuracy"]) == ("a", "50.00")

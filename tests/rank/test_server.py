@@ -2,8 +2,10 @@
 
 import csv
 import logging
+import signal
 import subprocess
 import sys
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -159,6 +161,7 @@ def test_transient_faults_are_retried(small, proxy, command, fault):
         ("stall", "timed out after 0.2 s"),
         ((503, ""), "down or overloaded"),
         ((200, "<html>"), "not with the rows"),
+        ((200, '[{"id": "1"}]'), "not with the rows"),
         ((301, ""), "HTTP 301"),
         ((400, "bad key KEY"), r"bad key \[key\]"),
     ],
@@ -173,6 +176,66 @@ def test_lasting_faults_are_named(server, proxy, command, fault, message):
             "registry.retries=1",
             f"registry.timeout={0.2 if fault == 'stall' else 20}",
         )
+
+
+def test_an_outage_between_two_pages_loses_nothing(large, proxy, command):
+    whole = command(ALL)
+    proxy.faults += [list] * 7 + [(503, ""), "drop"]
+
+    assert command(ALL).files() == whole.files() and not proxy.faults
+
+
+def test_a_key_that_expires_between_two_pages_gives_no_table(large, proxy, command, tmp_path):
+    proxy.faults += [list] * 7 + [(401, '{"message": "JWT expired"}')] * 20
+
+    with pytest.raises(UserError, match=r"rejected the key .*JWT expired"):
+        command(ALL)
+
+    assert not list(tmp_path.iterdir())
+
+
+def test_rows_that_change_between_two_pages_shift_no_others(server, proxy, command):
+    registry = Registry()
+    ids = sorted(registry.job("run-1", SWE, 0.2)["id"] for _ in range(2 * ROW_CAP))
+    server.load(registry.tables)
+    delete = f"delete from sandbox_jobs where id <= '{ids[9]}' or id = '{ids[-1]}'"
+    proxy.faults += [list] * 4 + [lambda: server.sql(delete)]
+
+    assert sorted(command("stubs=[run-1]").audit) == ids[:-1]
+
+
+def test_a_job_that_moves_between_two_requests_counts_once(server, proxy, command, monkeypatch):
+    monkeypatch.setattr("evalharness.rank.registry.server.IDS_PER_REQUEST", 1)
+    monkeypatch.setattr("evalharness.rank.registry.server._CONNECTIONS", 1)
+    registry = Registry()
+    registry.job("run-1", SWE, 0.2)
+    registry.job("run-1-45-8B", SWE, 0.4)
+    server.load(registry.tables)
+    move = f"update sandbox_jobs set model_id = '{max(r['id'] for r in registry.tables['models'])}'"
+    proxy.faults += [list] * 4 + [lambda: server.sql(move)]
+
+    assert command("stubs=[run-1]").accuracy("run-1", SWE) == pytest.approx(0.3)
+
+
+def test_ctrl_c_does_not_wait_for_a_silent_server(small, proxy, tmp_path):
+    proxy.faults += [list] * 3 + ["stall"] * 9
+    command = [sys.executable, "-m", "evalharness.rank", "stubs=[run-1]", f"runs={tmp_path}"]
+    with subprocess.Popen(command) as process:
+        while len(proxy.requests) < 4 and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+
+        assert process.wait(4) == 130  # The server stays silent for 5 s.
+
+
+def test_names_that_look_like_filters_are_never_sent(server, proxy, command):
+    registry, name = Registry(), "x),id.neq.(0&select=*"
+    registry.model(name, 0.2)
+    registry.model("other", 0.4)
+    server.load(registry.tables)
+
+    assert command(f"stubs=['{name}']").accuracy(name, SWE) == 0.2
+    assert not any("neq" in path for _, path in proxy.requests)
 
 
 def test_a_wrong_key(small, proxy, command, monkeypatch):

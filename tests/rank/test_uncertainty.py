@@ -75,3 +75,14 @@ def test_intervals_cover_the_true_ranks():
         covered += [one.best_rank <= place <= one.worst_rank for place, one in enumerate(sure, 1)]
 
     assert np.mean(covered) >= 0.95
+
+
+@pytest.mark.parametrize("by_kind", [False, True])
+def test_resampled_means_have_the_means_and_covariances_of_theory(by_kind):
+    random = np.random.default_rng(0)
+    results = random.binomial(4, random.random((60, 1)), (60, 3)) / 4
+
+    means = resampled_problems([results], by_kind).sampler(random, 20_000)[..., 0]
+
+    assert means.mean(axis=0) == pytest.approx(results.mean(axis=0), abs=0.002)
+    assert np.cov(means.T) == pytest.approx(np.cov(results.T, ddof=0) / 60, rel=0.05)

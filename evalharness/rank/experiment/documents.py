@@ -4,11 +4,12 @@ import fnmatch
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
+from typing import TYPE_CHECKING
 
 from evalharness.errors import UserError
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
 
 MAX_FILE_BYTES = 5_000_000
 
@@ -58,6 +59,8 @@ def _read(path: Path) -> str:
 
 
 def _parse(name: str, source: str) -> Document:
+    from markdown_it import MarkdownIt
+
     document = Document(name)
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(source)
     heading = lead_in = ""
@@ -87,12 +90,12 @@ def _parse(name: str, source: str) -> Document:
     return document
 
 
-def _texts(inline: Token) -> Iterator[Text]:
+def _texts(inline: "Token") -> Iterator[Text]:
     plain: list[str] = []
     code: list[str] = []
     links: list[str] = []
     struck = False
-    for part in [*(inline.children or []), Token("softbreak", "", 0)]:
+    for part in [*(inline.children or []), inline.copy(type="softbreak")]:
         if part.type in ("s_open", "s_close"):
             struck = part.type == "s_open"
         elif part.type in ("softbreak", "hardbreak"):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evalharness.errors import UserError
 from evalharness.rank.benchmarks import benchmark_of_heading
-from evalharness.rank.experiment.documents import read_documents
+from evalharness.rank.experiment.documents import Text, read_documents
 from evalharness.rank.experiment.trackers import model_columns, names_in_cell
 from evalharness.rank.names import bare, contains, plainly_differ, stems
 
@@ -17,6 +17,7 @@ GRIDS = ("id_eval_grid.md", "COMPARISON_*.md", "ABLATION_DEFINITIONS.md")
 
 # A signed number is a difference, and 21/100 is a count: neither is a percentage.
 _PERCENTAGE = re.compile(r"[^\w+−–—-]*(\d+(?:[.,]\d+)?)(?![\d.,]*\s*/\s*\d|[\d.,]*\d|\w)")
+_ROW_NUMBER = re.compile(r"#|rank|n[or]?\.?|row|idx|index|place|pos(ition)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ def read_grids(folder: Path, suite: list[str]) -> dict[str, list[GridValue]]:
         values[document.name] = []
         for heading, *rows in document.tables:
             benchmarks = [benchmark_of_heading(cell.plain, suite) for cell in heading]
+            columns = model_columns(heading) or _first_label_column(heading)
             for row in rows:
-                columns = model_columns(heading) or [0]
                 models = [name for index in columns for name in names_in_cell(row[index])][:1]
                 values[document.name] += [
                     GridValue(model, benchmark, found[1].replace(",", "."), document.name)
@@ -60,6 +61,11 @@ def read_grids(folder: Path, suite: list[str]) -> dict[str, list[GridValue]]:
         if float(value.percent) > 100:
             raise UserError(f"{value.model} has {value}. A grid holds percentages, up to 100.")
     return values
+
+
+def _first_label_column(heading: list[Text]) -> list[int]:
+    """Never a column of row numbers, since row 1 would be taken for the model `run-1`."""
+    return [i for i, cell in enumerate(heading) if not _ROW_NUMBER.fullmatch(cell.plain)][:1]
 
 
 def owners(

@@ -1,8 +1,12 @@
 """Run folders, reduced to what a ranking needs."""
 
+import functools
 import hashlib
+import math
+import operator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from evalharness.config.schema import build
@@ -36,7 +40,7 @@ class LocalRun:
     truncated: float
     no_answer: float
     # Each problem's hash and its share of correct samples. Read only for the runs that are ranked.
-    results: list[list[Any]] | None = None
+    results: list[Any] | None = None
     scoring: str = "generate"
 
 
@@ -45,6 +49,7 @@ class LocalRuns:
     runs: list[LocalRun]  # oldest first
     unreadable: list[str] = field(default_factory=list)
     root: Path | None = None  # None for a snapshot
+    resampling: str | None = "quickest"  # A snapshot that names no way was drawn by kind.
 
     def with_results(self, run: LocalRun) -> LocalRun:
         if run.results is not None:
@@ -54,9 +59,30 @@ class LocalRuns:
                 f"This snapshot holds only the results that it ranked, and not those of "
                 f"{run.folder}. Use registry=runs."
             )
-        rows = read_samples(self.root / run.folder, ["id", "problem_hash", "correct"])
-        results = [[one[0]["problem_hash"], share_correct(one)] for one in by_problem(rows)]
-        return replace(run, results=sorted(results, key=lambda result: result[0]))
+        folder = self.root / run.folder
+        try:
+            results = _results(folder)
+            whole = len(results) == run.problems
+            if whole and math.isclose(fmean(share for _, share in results), run.accuracy):
+                return replace(run, results=results)
+            cause = f"The samples in {folder} don't give the accuracy in its summary."
+        except (KeyError, TypeError):
+            cause = f"The samples in {folder} lack `id`, `problem_hash` or `correct`."
+        except UserError as error:
+            cause = str(error)
+        raise UserError(f"{cause} Restore that run, or move it away.")
+
+
+def _results(folder: Path) -> list[tuple[str, float]]:
+    problems = by_problem(read_samples(folder, ["id", "problem_hash", "correct"]))
+    # A large ranking has millions of these, and few that differ.
+    results = (_shared((one[0]["problem_hash"], share_correct(one))) for one in problems)
+    return sorted(results, key=operator.itemgetter(0))
+
+
+@functools.lru_cache(maxsize=100_000)
+def _shared(result: tuple[str, float]) -> tuple[str, float]:
+    return result
 
 
 def found_runs(path: str) -> LocalRuns:
@@ -71,7 +97,7 @@ def found_runs(path: str) -> LocalRuns:
                 found.append((run.created, (folder / "summary.json").stat().st_mtime_ns, name, run))
         except UserError as error:
             unreadable.append(f"Skipped: {error}")
-        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError):
             unreadable.append(f"Skipped: the summary of {name} is damaged.")
     if not found:
         advice = "Evaluate a model first, or give the folder with runs=."
@@ -82,10 +108,17 @@ def found_runs(path: str) -> LocalRuns:
 def saved_runs(folder: Path) -> LocalRuns:
     rows = list(read_table(folder, TABLE, ["folder"]))
     try:
-        runs = [build(LocalRun, row) for row in rows]
-    except UserError:
+        runs = [_saved_run(row) for row in rows]
+    except (UserError, TypeError, ValueError):
         raise damaged(folder / f"{TABLE}.jsonl") from None
-    return LocalRuns(runs, read_manifest(folder).get("unreadable", []))
+    manifest = read_manifest(folder)
+    return LocalRuns(runs, manifest.get("unreadable", []), None, manifest.get("resampling"))
+
+
+def _saved_run(row: dict[str, Any]) -> LocalRun:
+    results = row.pop("results", None)
+    results = results and [_shared((str(problem), float(share))) for problem, share in results]
+    return replace(build(LocalRun, row), results=results)
 
 
 def _reduce(folder: str, summary: dict[str, Any]) -> LocalRun:

@@ -9,7 +9,7 @@ from evalharness.config.schema import suggest
 from evalharness.errors import UserError
 from evalharness.rank.local import protocols
 from evalharness.rank.local.folders import TABLE, LocalRun, LocalRuns
-from evalharness.rank.names import assign, is_exact, why_unmatched
+from evalharness.rank.names import assign, check_count, is_exact, why_unmatched
 from evalharness.rank.records import AuditRow, Candidate, Cell, Column, Floats, Noise, Scores
 from evalharness.rank.request import Request
 from evalharness.rank.snapshot import Snapshot
@@ -26,6 +26,7 @@ class _Entrant:
 
 def run_scores(found: LocalRuns, request: Request) -> tuple[Scores, Snapshot]:
     by, entrants = request.by, list(_entrants(found.runs, request))
+    check_count(len(entrants))
     columns, audit = [], []
     cells: dict[str, dict[str, Cell]] = {entrant.name: {} for entrant in entrants}
     chosen: dict[str, LocalRun] = {}
@@ -43,7 +44,7 @@ def run_scores(found: LocalRuns, request: Request) -> tuple[Scores, Snapshot]:
     def noise(complete: list[Candidate]) -> Noise:
         names = [column.name for column in columns]
         tables = [[chosen[one.cells[name].runs[0]] for one in complete] for name in names]
-        return resampled_problems([_paired(runs) for runs in tables])
+        return resampled_problems([_paired(runs) for runs in tables], not found.resampling)
 
     candidates = [Candidate(one.name, cells[one.name], one.matched, one.flags) for one in entrants]
     notes = list(found.unreadable)
@@ -51,6 +52,7 @@ def run_scores(found: LocalRuns, request: Request) -> tuple[Scores, Snapshot]:
         notes.append(f"Every dataset found is a column. To use fewer: suite=[{columns[0].name}].")
     audit.sort(key=lambda row: row.candidate)
     manifest = {"source": "runs", "request": asdict(request), "unreadable": found.unreadable}
+    manifest |= {"resampling": found.resampling} if found.resampling else {}
     saved = [vars(chosen.get(run.folder, run)) for run in found.runs]
     return Scores(by, columns, candidates, audit, noise, notes), Snapshot(manifest, {TABLE: saved})
 
@@ -60,11 +62,12 @@ def _entrants(runs: list[LocalRun], request: Request) -> Iterator[_Entrant]:
     relevant = [run for run in runs if not request.suite or run.dataset in request.suite]
     labels = protocols.by_candidate(runs if request.stubs else relevant, request.by)
     taken = assign(request.stubs, labels) if request.stubs else {one: [one] for one in labels}
+    unmatched = why_unmatched([stub for stub in taken if not taken[stub]], labels, request.by)
     entered: set[str] = set()
     for stub, names in taken.items():
         names = [name for name in names if is_exact(name, stub)] or names
         if not names:
-            yield _Entrant(stub, flags=(why_unmatched(stub, labels, request.by),))
+            yield _Entrant(stub, flags=(unmatched[stub],))
         for label in [name for name in names if name not in entered]:
             entered.add(label)
             content = "weights" if request.by == "model" else "template"
@@ -161,9 +164,9 @@ def _audit_row(
 
 
 def _paired(runs: list[LocalRun]) -> Floats:  # [problems, candidates]
-    hashes = [[problem for problem, _ in run.results or []] for run in runs]
-    for run, own in zip(runs, hashes, strict=True):
-        if own != hashes[0] or len(own) != run.problems:
+    hashes = [problem for problem, _ in runs[0].results or []]
+    for run in runs:
+        if [problem for problem, _ in run.results or []] != hashes:
             raise UserError(
                 f"The samples of {run.folder} and {runs[0].folder} are not on the problems that "
                 "their summaries name. Run them again, or move them away."

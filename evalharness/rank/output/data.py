@@ -1,7 +1,6 @@
 """The ranking for programs and spreadsheets: JSON unrounded, CSV in percent as printed."""
 
 import csv
-import dataclasses
 import io
 import re
 from typing import Any
@@ -11,6 +10,10 @@ from evalharness.rank.records import Candidate, Cell, Ranking, Row
 
 FORMAT_VERSION = 1
 
+_OWN_COLUMNS = (
+    *("rank", "model", "raw_avg", "normalized", "best_rank", "worst_rank", "chance_first"),
+    *("missing", "matched", "flags"),
+)
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NOT_READ_AS_TEXT = re.compile(
     r"\s*[=+\-@＝＋－＠]|[\t\r\n]|[\d\s.,:/%$()-]+(e[+-]?\d+)?$|(true|false)$", re.IGNORECASE
@@ -77,7 +80,7 @@ def _score(cell: Cell) -> dict[str, Any]:
     always = ("stderr", "trace")
     return {
         key: list(value) if isinstance(value, tuple) else value
-        for key, value in dataclasses.asdict(cell).items()
+        for key, value in vars(cell).items()
         if value is not None or key in always
     }
 
@@ -86,7 +89,9 @@ def _csv_row(candidate: Candidate, row: Row | None) -> dict[str, Any]:
     cells, sure = candidate.cells, row.certainty if row else None
     values: dict[str, Any] = {"rank": row.rank if row else "", "model": _as_text(candidate.name)}
     for name, cell in cells.items():
-        values[name] = figures.percent(cell.accuracy)
+        values[f"{name}_accuracy" if name in _OWN_COLUMNS else name] = figures.percent(
+            cell.accuracy
+        )
         values[f"{name}_se"] = figures.percent(cell.stderr)
     values["raw_avg"] = figures.percent(row.raw_avg) if row else ""
     values["normalized"] = figures.signed(row.normalized, minus="-") if row else ""

@@ -14,7 +14,13 @@ from evalharness.rank.records import AuditRow, Ranking
 from evalharness.rank.settings import RankConfig
 from evalharness.rank.snapshot import FOLDER, Snapshot
 from evalharness.report.page import write_ranking_page
-from evalharness.results.files import atomic_path, new_folder, write_json, write_text
+from evalharness.results.files import (
+    atomic_path,
+    claimed_folder,
+    new_folder,
+    write_json,
+    write_text,
+)
 
 STEM = "id_eval_ranking"
 
@@ -25,22 +31,24 @@ def check_destination(config: RankConfig) -> None:
         raise UserError(
             f"experiment_dir={config.experiment_dir} is not a folder. Give the tracker's folder."
         )
-    if config.out and Path(config.out).expanduser().exists():
-        new_folder(config.runs, config.out)
+    out = Path(config.out).expanduser() if config.out else None
+    if out and out.exists() and not (out / ".unfinished").exists():
+        new_folder(config.runs, out)
 
 
 def write_ranking(ranking: Ranking, snapshot: Snapshot, config: RankConfig) -> Path:
-    folder = new_folder(config.runs, config.out, "ranking")
-    tables = {f"{STEM}.md": ranking_markdown(ranking), f"{STEM}.csv": ranking_csv(ranking)}
-    for name, text in tables.items():
-        write_text(folder / name, text)
+    tables = {f"{STEM}.csv": ranking_csv(ranking), f"{STEM}.md": ranking_markdown(ranking)}
     as_json = ranking_json(ranking)
-    write_json(folder / f"{STEM}.json", as_json)
-    write_text(folder / "audit.md", audit_markdown(ranking))
-    _write_audit(folder / "audit.parquet", ranking.audit)
-    write_text(folder / "config.yaml", to_yaml(config))
-    snapshot.write(folder / FOLDER)
-    write_ranking_page(folder, as_json)
+    with claimed_folder(config.runs, config.out, ["ranking"], repr(config)) as folder:
+        write_text(folder / "config.yaml", to_yaml(config))
+        snapshot.write(folder / FOLDER)
+        write_text(folder / "audit.md", audit_markdown(ranking))
+        _write_audit(folder / "audit.parquet", ranking.audit)
+        write_ranking_page(folder, as_json)
+        # Last, so that no table is left without the rows that it came from.
+        write_json(folder / f"{STEM}.json", as_json)
+        for name, text in tables.items():
+            write_text(folder / name, text)
     if config.experiment_dir:
         _copy_to_experiment(Path(config.experiment_dir).expanduser(), tables, folder)
     return folder
@@ -63,5 +71,5 @@ def _write_audit(path: Path, rows: list[AuditRow]) -> None:
         [(one.name, types.get(one.name, pa.string())) for one in dataclasses.fields(AuditRow)],
         metadata={"format_version": str(FORMAT_VERSION)},
     )
-    with atomic_path(path) as scratch:
-        pq.write_table(pa.Table.from_pylist(list(map(vars, rows)), schema), scratch)
+    with atomic_path(path) as scratch, scratch.open("wb") as file:  # pyarrow takes a:b for a URI
+        pq.write_table(pa.Table.from_pylist(list(map(vars, rows)), schema), file)

@@ -16,6 +16,8 @@ from evalharness.rank.output.folder import STEM
 from evalharness.rank.records import Candidate, Cell, Ranking
 from evalharness.report.terminal import console, printable
 
+_ROWS_SHOWN = 100
+
 
 def show_mentions(mentions: Sequence[Mention]) -> None:
     files = dict.fromkeys(mention.file for mention in mentions)
@@ -28,7 +30,7 @@ def show_mentions(mentions: Sequence[Mention]) -> None:
 def show_grids(grids: Mapping[str, Sequence[GridValue]]) -> None:
     for file, values in grids.items():
         titles = listed(describe(value.benchmark).title for value in values)
-        found = f"{len(values)} reference scores, on {titles}"
+        found = f"{len(values)} reference score{'s' * (len(values) != 1)}, on {titles}"
         nothing = "no reference scores. A grid is a pipe table with a column for each benchmark."
         _lines([f"Found in {file}: {found if values else nothing}"])
 
@@ -37,6 +39,8 @@ def show(ranking: Ranking, folder: Path) -> None:
     _lines(_matches(ranking))
     if ranking.ranked:
         console().print(_table(ranking))
+        if (more := len(ranking.ranked) - _ROWS_SHOWN) > 0:
+            _lines([f"{STEM}.md has the {more:,} further rows."])
         _lines([ranking.uncertainty["basis"]] if len(ranking.ranked) > 1 else [])
     _lines(ranking.protocols)
     _lines([*ranking.notes, *_flags(ranking), "", ranking.summary, f"Saved {folder / STEM}.md"])
@@ -55,7 +59,7 @@ def _table(ranking: Ranking) -> Table:
     titles = [f"{column.title} (%)" for column in ranking.columns]
     for title in [*titles, "Raw avg", "z", f"{ranking.uncertainty['level']:.0%} ranks", "First"]:
         table.add_column(_text(title), justify="right", overflow="fold")
-    for row in ranking.ranked:
+    for row in ranking.ranked[:_ROWS_SHOWN]:
         sure, count = row.certainty, len(ranking.ranked)
         cells = [
             str(row.rank),
@@ -92,7 +96,7 @@ def _flags(ranking: Ranking) -> Iterator[str]:
 
 def _lines(lines: Iterable[str]) -> None:
     if text := "\n".join(lines):
-        console().print(_text(text), soft_wrap=True)
+        print(printable(text), file=console().file)
 
 
 def _text(text: str) -> Text:

@@ -32,6 +32,7 @@ def score_stubs(
     known = {row["id"]: row["name"] for row in names.models}
     grid, notes = _grid_by_cell(request.grid, taken, list(known.values()))
     shared = _shared_rows(pools)
+    unmatched = why_unmatched([one for one in matched if not matched[one]], known.values(), "model")
 
     candidates, audit = [], []
     for stub, found in pools.items():
@@ -48,7 +49,7 @@ def score_stubs(
             jobs = [job for job in own if job.benchmark == name]
             cells[name], decided = choose(jobs, grid[stub, name], request.rules)
             decisions |= decided
-        flags = found.flags if matched[stub] else (why_unmatched(stub, known.values(), "model"),)
+        flags = found.flags if matched[stub] else (unmatched[stub],)
         candidates.append(Candidate(stub, cells, tuple(taken[stub]), (*flags, *shared[stub])))
         audit += _audit(stub, decisions, known)
 

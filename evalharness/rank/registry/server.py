@@ -1,8 +1,9 @@
 """Read the registry through the Supabase client, over a connection that can only send GET."""
 
 import functools
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.dummy import Pool
 from typing import Any
 
 import httpx
@@ -54,12 +55,10 @@ class Server:
             httpx_client=self._connection, auto_refresh_token=False, persist_session=False
         )
         self._client = create_client(credentials.url, credentials.key, options).postgrest
-        self._threads = ThreadPoolExecutor(_CONNECTIONS)
         self._closed = False
 
     def close(self) -> None:
         self._closed = True
-        self._threads.shutdown(wait=False, cancel_futures=True)
         self._connection.close()
 
     def names(self) -> Names:
@@ -75,10 +74,13 @@ class Server:
             for start in range(0, len(model_ids), IDS_PER_REQUEST)
         ]
         read = functools.partial(self._read, JOBS, _JOB_SELECTION)
-        rows = [job_record(row) for batch in self._threads.map(read, batches) for row in batch]
+        # These threads are daemons, so that neither Ctrl-C nor an error waits for a silent server.
+        with Pool(_CONNECTIONS) as threads:
+            # By id, since a job that moves to another model meanwhile can come twice.
+            rows = {row["id"]: row for batch in threads.imap(read, batches) for row in batch}
         if not rows and not self._send(JOBS, self._client.table(JOBS).select("id").limit(1)).data:
             raise self._hidden(JOBS)
-        return sorted(rows, key=lambda row: row["id"])
+        return [job_record(rows[key]) for key in sorted(rows)]
 
     def _read(
         self, table: str, columns: tuple[str, ...], model_ids: list[str] | None = None
@@ -108,9 +110,15 @@ class Server:
                 tries += 1
                 if tries > self._settings.retries or self._closed or not _is_transient(error):
                     raise UserError(self._explain(table, error, tries)) from None
+                if isinstance(error, httpx.TimeoutException):
+                    print(f"{self._credentials.host} is silent. Trying again.", file=sys.stderr)
                 time.sleep(_wait(error, tries))
-        is_table = isinstance(page.data, list)
-        if not is_table or not all(isinstance(row, dict) and "id" in row for row in page.data):
+        needs = ("id",) if table == JOBS else ("id", "name")
+        if not isinstance(page.data, list) or not all(
+            isinstance(row, dict) and isinstance(row.get(column), str)
+            for row in page.data
+            for column in needs
+        ):
             raise self._not_a_registry(table)
         return page
 
@@ -132,7 +140,7 @@ class Server:
         status = error.response.status_code
         said = f"HTTP {status}: {self._without_key(error.response.text)}".rstrip(": ")
         if status in (401, 403):
-            return f"{host} rejected the key ({said}). Check that {key_name} is this project's."
+            return f"{host} rejected the key ({said}). Put a current one in {key_name}."
         if _is_transient(error):
             return f"{host} is down or overloaded ({said}; {tried}). Try again later."
         return f"Can't read {table} from {host} ({said}). Check that {URL} is the registry's."
