@@ -3,12 +3,13 @@ VENV := .venv
 RUN := $(VENV)/bin/python -m
 # Pure Python, and often missing from a GPU machine's image.
 CARRIED := hydra-core omegaconf antlr4-python3-runtime lark sphinxcontrib-katex
+PYTHONS ?= 3.11 3.12
 BENCH ?= generation lm_eval grading store ranking report
 
-.PHONY: help install demo test lint format peers bench wheels gpu-check
+.PHONY: help install demo test lint format check-installs peers bench wheels gpu-check
 
 help: ## List these targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 12
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
 
 include rank.mk
 
@@ -35,6 +36,9 @@ lint: install
 format: install ## Format the code and sort its imports
 	$(RUN) ruff check --fix-only .
 	$(RUN) ruff format .
+
+check-installs: install ## Test clean installs, oldest and pinned, on each of PYTHONS (slow; 15 GB)
+	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/check-installs $(PYTHONS)
 
 peers: .peers/vllm/installed .peers/lm-eval/installed ## Install the benchmarks' peers, each in its own environment
 
