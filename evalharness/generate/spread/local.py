@@ -7,7 +7,7 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 
 from evalharness.errors import UserError
-from evalharness.generate.hardware import choose_device, choose_dtype
+from evalharness.generate.hardware import choose_device, choose_dtype, cuda_cards
 from evalharness.generate.spread.messages import Event, Job, Lost
 from evalharness.subprocesses import start_worker
 
@@ -117,9 +117,7 @@ def _cause_of_death(status: int) -> str:
 
 def _cards_from(device: str) -> list[str]:
     """The driver's names for `device` and the visible cards after it."""
-    import torch
-
-    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, visible = cuda_cards(), os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(card) for card in range(count)]
     return [name.strip() for name in names[int(device.partition(":")[2] or 0) : count]]
 
