@@ -115,6 +115,7 @@ def scripted_server():
     `bodies` holds each completion request's body, and `headers` every request's headers.
     """
     state = SimpleNamespace(bodies=[], headers=[], owner="someone", reply_headers={})
+    state.seconds_a_byte = 0
     state.answer = lambda body: (200, completion("4"))
 
     class Handler(BaseHTTPRequestHandler):
@@ -138,7 +139,12 @@ def scripted_server():
             ).items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(data)
+            if not (state.seconds_a_byte and self.command == "POST"):
+                self.wfile.write(data)
+                return
+            for byte in data:
+                time.sleep(state.seconds_a_byte)
+                self.wfile.write(bytes([byte]))
 
         def log_message(self, *_):
             pass

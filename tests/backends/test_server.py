@@ -1,8 +1,10 @@
 """The OpenAI-compatible back end, against llama.cpp's server and against scripted faults."""
 
+import html
 import threading
 import time
 import traceback
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -113,6 +115,32 @@ def test_a_key_that_the_server_echoes_is_in_no_error(scripted_server, monkeypatc
         shown = "".join(traceback.format_exception(error))
     assert "[key]" in shown or "refused the key" in shown
     assert KEY not in shown
+
+
+@pytest.mark.parametrize("spell", [quote_plus, html.escape, lambda key: key[:-4] + "..."])
+def test_a_key_that_is_echoed_escaped_or_cut_is_blanked_too(scripted_server, monkeypatch, spell):
+    monkeypatch.setenv("MY_KEY", key := "FirstHalf+/&SecondHalf==")
+    scripted_server.answer = lambda body: (400, f"No such key: {spell(key)} here".encode())
+    (reply,) = ask(scripted_server, [chat("Hi")], api_key_env="MY_KEY")
+    assert reply.error == "HTTP 400: No such key: [key] here"
+
+
+@pytest.mark.parametrize(("key", "text"), [(KEY, "Bad: [key]"), ("EMPTY", "Bad: EMPTY")])
+def test_a_response_loses_a_secret_but_not_a_placeholder(scripted_server, monkeypatch, key, text):
+    monkeypatch.setenv("MY_KEY", key)
+    scripted_server.answer = lambda body: (200, completion(f"Bad: {key}"))
+    assert ask(scripted_server, [chat("Hi")], api_key_env="MY_KEY")[0].text == text
+
+
+def test_a_server_that_only_sends_blanks_is_reported_and_times_out(
+    scripted_server, monkeypatch, caplog
+):
+    monkeypatch.setattr(server_module, "QUIET_SECONDS", 0.3)
+    scripted_server.answer = lambda body: (200, b" " * 200)
+    scripted_server.seconds_a_byte = 0.05
+    (reply,) = ask(scripted_server, [chat("Hi")], retries=0, timeout=1)
+    assert reply.error == "timed out"
+    assert "Each attempt waits up to 1 s (model.timeout)" in caplog.text
 
 
 @pytest.mark.parametrize(

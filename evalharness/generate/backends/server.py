@@ -1,6 +1,7 @@
 """An OpenAI-compatible server as a generator: text in, and text or an error out."""
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,10 @@ from evalharness.checkpoint.chat_template import Message
 from evalharness.errors import UserError
 from evalharness.generate.requests import FinishReason, Sampling
 
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 300
+
 
 @dataclass(frozen=True)
 class ServerSettings:
@@ -24,6 +29,9 @@ class ServerSettings:
     thinking: bool | None = None  # None leaves it to the server's chat template
     timeout: float | None = None  # seconds for one attempt; None grows with the cap
     retries: int = 4
+
+    def seconds_for(self, max_new_tokens: int) -> float:
+        return self.timeout or 600 + max_new_tokens / 5
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,9 @@ class Server:
             in_flight = set(itertools.islice(unsent, self.settings.concurrency))
             try:
                 while in_flight:
-                    ended, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
+                    ended, in_flight = wait(in_flight, QUIET_SECONDS, FIRST_COMPLETED)
+                    if not ended:
+                        self._warn_of_silence(requests[0].max_new_tokens)
                     # Replies that were paid for come before an error that stops the run.
                     for future in sorted(ended, key=lambda one: one.exception() is not None):
                         yield future.result()
@@ -80,6 +90,14 @@ class Server:
             finally:
                 for future in in_flight:
                     future.cancel()
+
+    def _warn_of_silence(self, cap: int) -> None:
+        """Long responses and a hung server look alike from here, so the user must judge."""
+        log.warning(
+            "No reply from %s for %d s. Each attempt waits up to %d s (model.timeout). If the "
+            "server has hung, press Ctrl-C: the replies so far are stored.",
+            *(self.settings.base_url, QUIET_SECONDS, self.settings.seconds_for(cap)),
+        )
 
 
 def check_base_url(base_url: str) -> None:

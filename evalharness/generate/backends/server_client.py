@@ -1,10 +1,12 @@
 """One run's requests to a server, through the official client, which retries them."""
 
 import contextlib
+import re
 from dataclasses import replace
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+import anyio
 import openai
 
 from evalharness.checkpoint.responses import (
@@ -19,6 +21,10 @@ from evalharness.generate.requests import Sampling
 
 CONNECT_SECONDS = 10
 PATIENCE = 32  # failures in a row, each after its retries, that mean the server is not serving
+
+_RETRY_PAUSE_SECONDS = 120  # the most that the client waits when a server asks it to
+_KEY_PIECE = 8  # So many characters of the key in a row are no coincidence.
+_SHORTEST_SECRET = 16  # Placeholders such as EMPTY or token-abc123 could be a response's words.
 
 _HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
@@ -69,16 +75,24 @@ class Client:
         await self._api.close()
 
     async def ask(self, index: int, request: TextRequest) -> Reply:
+        attempt = self._settings.seconds_for(request.max_new_tokens)
+        in_all = attempt + self._settings.retries * (_RETRY_PAUSE_SECONDS + attempt)
         try:
-            reply = await self._reply(index, request)
-        except (openai.APIError, BadReply, ValueError) as error:
-            cause = self._describe(error)
-            fatal = await self._fatal(error, cause)
+            # The client's own limit restarts with each byte, and gateways send blanks as they wait.
+            with anyio.fail_after(in_all):
+                reply = await self._reply(index, request)
+        except (openai.APIError, BadReply, ValueError, TimeoutError) as error:
+            cause, status = self._describe(error), getattr(error, "status_code", None)
+            unreachable = isinstance(error, openai.APIConnectionError)
         else:
             self._answered, self._failures = True, 0
+            if self._key and len(self._key) >= _SHORTEST_SECRET:
+                return replace(reply, text=reply.text.replace(self._key, "[key]"))
             return reply
         # Raised out here, so that the client's own error, which may quote the key, is not chained.
-        if fatal:
+        if unreachable:
+            await self._probe()
+        if fatal := self._fatal(status, cause):
             raise UserError(fatal)
         return Reply(index, "", "error", error=cause)
 
@@ -116,7 +130,7 @@ class Client:
 
     async def _send(self, index: int, request: TextRequest, stops: list[str]) -> Reply:
         settings, sampling, cap = self._settings, self._sampling, request.max_new_tokens
-        seconds = settings.timeout or 600 + cap / 5
+        seconds = settings.seconds_for(cap)
         extra: dict[str, Any] = self._neutral | (
             {"top_k": sampling.top_k} if sampling.top_k else {}
         )
@@ -143,9 +157,9 @@ class Client:
         fields["messages"] = request.prompt
         return _read(index, await self._api.chat.completions.create(**fields), chat=True)
 
-    async def _fatal(self, error: Exception, cause: str) -> str | None:
+    def _fatal(self, status: int | None, cause: str) -> str | None:
         """Why the other requests would fail too, if they would."""
-        settings, status = self._settings, getattr(error, "status_code", None)
+        settings = self._settings
         where = f"The server at {settings.base_url}"
         if status == 401 or (status == 403 and not self._answered):
             if not self._key:
@@ -159,8 +173,6 @@ class Client:
                 f"{where} does not serve '{settings.model}' there ({cause}). Check model.path, "
                 "and model.base_url, which usually ends in /v1."
             )
-        if isinstance(error, openai.APIConnectionError):
-            await self._probe()
         # A refusal of one prompt, as too long for instance, says nothing of the others.
         self._failures += status not in (400, 403, 413, 422)
         if self._failures >= PATIENCE:
@@ -171,19 +183,32 @@ class Client:
         return None
 
     def _describe(self, error: Exception) -> str:
-        if isinstance(error, openai.APITimeoutError):
+        if isinstance(error, openai.APITimeoutError | TimeoutError):
             return "timed out"
         if isinstance(error, openai.APIStatusError):
-            body = error.body.get("message", error.body) if isinstance(error.body, dict) else None
+            body = (
+                error.body.get("message", error.body)
+                if isinstance(error.body, dict)
+                else error.body
+            )
             text = f"HTTP {error.status_code}: {body or error.message}"
         elif isinstance(error, ValueError):
             text = "the reply is not JSON"
         else:
             text = str(error.__cause__ or "") or str(error)
-        if self._key:
-            for spelling in (self._key, repr(self._key)[1:-1]):
-                text = text.replace(spelling, "[key]")
-        return " ".join(text.split())[:300]
+        return " ".join(_without_key(text, self._key).split())[:300]
+
+
+def _without_key(text: str, key: str | None) -> str:
+    """A server may quote a key in part, or escaped for JSON, HTML or an address."""
+    if not key:
+        return text
+    pieces = {key[start : start + _KEY_PIECE] for start in range(len(key) - _KEY_PIECE + 1)}
+    return re.sub(
+        r"\S+",
+        lambda word: "[key]" if any(piece in word[0] for piece in pieces) else word[0],
+        text.replace(key, "[key]"),
+    )
 
 
 def _read(index: int, completion: Any, chat: bool) -> Reply:
