@@ -20,7 +20,9 @@ try:
     from hydra_plugins.hydra_submitit_launcher import config as plugin
     from submitit.core.utils import FailedSubmissionError, UncompletedJobError
 except ImportError:
-    raise UserError("hydra/launcher= needs submitit: pip install 'evalharness[slurm]'") from None
+    raise UserError(
+        'hydra/launcher= needs submitit: pip install ".[slurm]" in the evalharness folder.'
+    ) from None
 
 _PREFIX = "hydra.launcher."
 _OPTIONS = {"submitit_local": plugin.LocalQueueConf, "submitit_slurm": plugin.SlurmQueueConf}

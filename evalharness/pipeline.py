@@ -17,13 +17,14 @@ from evalharness.workbench import Workbench
 def run(config: EvaluateConfig, quiet: bool = False) -> Run:
     """One evaluation, in a new folder."""
     labels = [config.model.label.split("/")[-1], config.dataset.label, config.prompt.label]
+    complete = False
     with (
-        claimed_folder(
-            config.runs, config.out, labels, repr(config), until_complete=True
-        ) as folder,
+        claimed_folder(config.runs, config.out, labels, repr(config), lambda: complete) as folder,
         Workbench() as workbench,
     ):
         result = run_in(folder, config, workbench, quiet)
+        if complete := result.summary["complete"]:
+            workbench.discard_provisional()
     if not quiet:
         terminal.show_result(result)
     return result
@@ -37,10 +38,7 @@ def run_in(folder: Path, config: EvaluateConfig, workbench: Workbench, quiet: bo
     samples = method.answer(quiet)
     summary = summarise(method.plan, method.score(samples), method.effort)
 
-    folder.mkdir(exist_ok=True)
     result = write_run(folder, to_yaml(repeatable_config(method.plan)), summary, samples)
-    if summary["complete"]:
-        method.finish()
     with terminal.optional_page():
         write_run_page(result)
     return result

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import operator
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ from evalharness.report import terminal
 from evalharness.report.comparison_table import print_comparison
 from evalharness.report.page import write_comparison_page
 from evalharness.report.standings import Standings, compare_runs
-from evalharness.results.files import claimed_folder, slug, write_json
-from evalharness.results.run_folder import FORMAT_VERSION, Run, read_run, write_parquet
+from evalharness.results.files import claimed_folder, folder_name, write_json
+from evalharness.results.parquet import join_files
+from evalharness.results.run_folder import FORMAT_VERSION, Run, read_run, read_samples
+from evalharness.results.samples import BULKY
 from evalharness.stats.paired import flipped_verdicts
 from evalharness.workbench import Workbench
 
@@ -33,8 +36,12 @@ NOISE_KEYS = {"batch_size", "compile", "cache_tokens", "gpu_memory", "gpus", "ra
 class CellResult:
     name: str  # of its folder
     cell: Cell[EvaluateConfig]
-    run: Run | None = None
+    run: Run | None = None  # without its `BULKY` columns, which stay in its folder
     error: str | None = None
+
+    @property
+    def complete(self) -> bool:
+        return self.run is not None and self.run.summary["complete"]
 
 
 def run_sweep(cells: list[Cell[EvaluateConfig]], launcher_keys: Mapping[str, str]) -> bool:
@@ -46,19 +53,24 @@ def run_sweep(cells: list[Cell[EvaluateConfig]], launcher_keys: Mapping[str, str
     width = len(str(len(cells)))
     results = [CellResult(_name(f"{n:0{width}}", cell), cell) for n, cell in enumerate(cells, 1)]
     labels = ["sweep", *cells[0].varied]
-    with claimed_folder(first.runs, first.out, labels, repr(cells), until_complete=True) as folder:
+
+    def complete() -> bool:
+        return all(result.complete for result in results)
+
+    with claimed_folder(first.runs, first.out, labels, repr(cells), complete) as folder:
         if launcher:
             _run_as_jobs(results, folder, launcher)
         else:
             _run_here(results, folder)
         noise, standings = _noise(results), _standings(results)
+        _show_sweep(standings, noise)  # First, so that a full disk does not cost the table.
         _write_sweep(folder, results, noise)
         write_json(folder / "comparison.json", standings.as_json())
         if standings.entries:
             with terminal.optional_page():
                 write_comparison_page(folder, standings)
-    _show_sweep(folder, standings, noise)
-    return all(result.run and result.run.summary["complete"] for result in results)
+    terminal.console().print(terminal.printable(f"Saved in {folder}"), soft_wrap=True)
+    return complete()
 
 
 def _launcher(keys: Mapping[str, str]) -> "Launcher | None":
@@ -77,6 +89,8 @@ def _run_here(results: list[CellResult], folder: Path) -> None:
         for number, result in enumerate(_grouped_by_model(results), 1):
             _tell(f"\nCell {number} of {len(results)}: {_label(result.cell)}", style="bold")
             _run_cell(result, folder, workbench)
+        if all(result.complete for result in results):
+            workbench.discard_provisional()
 
 
 def _run_as_jobs(results: list[CellResult], folder: Path, launcher: "Launcher") -> None:
@@ -87,7 +101,7 @@ def _run_as_jobs(results: list[CellResult], folder: Path, launcher: "Launcher") 
             result = results[number]
             try:
                 if error is None:
-                    result.run = _without_token_ids(read_run(folder / result.name))
+                    result.run = read_run(folder / result.name, without=BULKY)
             except UserError as unreadable:
                 error = f"{unreadable} Do the jobs share a file system with this machine?"
             result.error = error
@@ -97,6 +111,8 @@ def _run_as_jobs(results: list[CellResult], folder: Path, launcher: "Launcher") 
 def _job(result: CellResult, folder: Path) -> str | None:
     with Workbench() as workbench:
         _run_cell(result, folder, workbench)
+        if result.complete:
+            workbench.discard_provisional()
     return result.error
 
 
@@ -106,8 +122,7 @@ def _tell(line: str, style: str | None = None) -> None:
 
 def _name(number: str, cell: Cell[EvaluateConfig]) -> str:
     shortened = {key: "/".join(value.split("/")[-2:]) for key, value in cell.varied.items()}
-    name = "_".join([number, *(slug(f"{key}={value}") for key, value in shortened.items())])
-    return name.encode()[:120].decode(errors="ignore")  # File systems limit a name's bytes.
+    return folder_name(number, *(f"{key}={value}" for key, value in shortened.items()))
 
 
 def _label(cell: Cell[EvaluateConfig]) -> str:
@@ -139,14 +154,8 @@ def _run_cell(result: CellResult, folder: Path, workbench: Workbench) -> None:
         if not expected:  # The engine may be in any state.
             workbench.release()
         return
-    result.run = _without_token_ids(run)
-
-
-def _without_token_ids(run: Run) -> Run:
-    """They are most of a cell's memory, and already in its folder."""
-    for sample in run.samples:
-        sample.pop("response_token_ids", None)
-    return run
+    kept = [{name: row[name] for name in row if name not in BULKY} for row in run.samples]
+    result.run = Run(run.folder, run.summary, kept)
 
 
 def _noise(results: list[CellResult]) -> list[dict[str, Any]]:
@@ -160,27 +169,23 @@ def _noise(results: list[CellResult]) -> list[dict[str, Any]]:
         reference, run = references.setdefault(rest, (result, result.run))
         if reference is not result:
             flipped, samples = flipped_verdicts(run.samples, result.run.samples)
-            pairs = zip(run.samples, result.run.samples, strict=False)
+            before, after = (read_samples(one.folder, ["response"]) for one in (run, result.run))
             noise.append(
                 {
                     "cell": _label(result.cell),
                     "against": _label(reference.cell),
                     "samples": samples,
                     "flipped_verdicts": flipped,
-                    "changed_responses": sum(a["response"] != b["response"] for a, b in pairs),
+                    "changed_responses": sum(map(operator.ne, before, after)),
                 }
             )
     return noise
 
 
 def _write_sweep(folder: Path, results: list[CellResult], noise: list[dict[str, Any]]) -> None:
-    rows = []
-    for result in results:
-        if result.run:
-            columns = _cell_columns(result, result.run)
-            rows += [columns | sample | columns for sample in result.run.samples]
-    if rows:
-        write_parquet(folder / "sweep.parquet", rows)
+    if done := [(result, result.run) for result in results if result.run]:
+        parts = [run.folder / "samples.parquet" for _, run in done]
+        join_files(folder / "sweep.parquet", parts, [_cell_columns(*each) for each in done])
     cells = [
         {"folder": result.name, "varied": result.cell.varied, "error": result.error}
         | {key: result.run and result.run.summary[key] for key in ("accuracy", "stderr")}
@@ -212,7 +217,7 @@ def _standings(results: list[CellResult]) -> Standings:
     return compare_runs(list(done.values()), list(done), failures)
 
 
-def _show_sweep(folder: Path, standings: Standings, noise: list[dict[str, Any]]) -> None:
+def _show_sweep(standings: Standings, noise: list[dict[str, Any]]) -> None:
     screen = terminal.console()
     screen.print()
     print_comparison(standings, screen)
@@ -222,4 +227,3 @@ def _show_sweep(folder: Path, standings: Standings, noise: list[dict[str, Any]])
             "{changed_responses:,} responses changed between {against} and {cell}."
         )
         screen.print(terminal.printable(line.format(**pair)), soft_wrap=True)
-    screen.print(terminal.printable(f"Saved in {folder}"), soft_wrap=True)

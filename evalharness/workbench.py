@@ -4,10 +4,10 @@ import contextlib
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from evalharness.checkpoint.locate import Checkpoint, locate
-from evalharness.config.evaluate import EvaluateConfig, ModelConfig
+from evalharness.config.evaluate import EvaluateConfig
 from evalharness.errors import UserError
 from evalharness.generate.backends.choice import Generator, make_engine
 from evalharness.generate.settings import EngineSettings
@@ -15,7 +15,16 @@ from evalharness.generate.spread.engine import SpreadEngine
 from evalharness.generate.spread.local import Machine
 from evalharness.generate.spread.messages import Open, Site
 from evalharness.grade.pool import GradingPool
-from evalharness.results.fingerprint import Stamp, stamp
+from evalharness.results.fingerprint import Stamp, fingerprint, stamp, unchanged
+from evalharness.results.store import Shelf, store_root
+
+
+@dataclasses.dataclass(frozen=True)
+class HashedCheckpoint:
+    checkpoint: Checkpoint
+    stamps: list[Stamp]  # of its files, before they were hashed
+    weights_hash: str
+    tokenizer_hash: str
 
 
 class Workbench:
@@ -23,7 +32,8 @@ class Workbench:
 
     def __init__(self) -> None:
         self.pool = GradingPool()
-        self._checkpoint: tuple[object, Checkpoint] | None = None
+        self.provisional: list[Shelf[Any]] = []  # kept only to resume this command
+        self._checkpoint: tuple[object, HashedCheckpoint] | None = None
         self._hardware: tuple[object, tuple[str, str]] | None = None
         self._site: tuple[str | None, Site] = None, Machine()
         self._engine: tuple[object, Generator] | None = None
@@ -37,10 +47,18 @@ class Workbench:
             last_first.callback(self._site[1].close)
             self.release()
 
-    def checkpoint(self, model: ModelConfig) -> Checkpoint:
-        key = (model.path, model.revision, model.adapter)
+    def checkpoint(self, config: EvaluateConfig) -> HashedCheckpoint:
+        """Hashed once, so that a sweep's cells keep its weights if a trainer overwrites them."""
+        key = (config.model.path, config.model.revision, config.model.adapter)
         if self._checkpoint is None or self._checkpoint[0] != key:
-            self._checkpoint = key, locate(*key)
+            found, remembered = locate(*key), store_root(config.runs) / "hashes"
+            hashed = HashedCheckpoint(
+                found,
+                [stamp(file) for file in found.files],
+                fingerprint(found.files, remembered),
+                fingerprint([found.tokenizer.file], remembered),
+            )
+            self._checkpoint = key, hashed
         return self._checkpoint[1]
 
     def hardware(self, config: EvaluateConfig) -> tuple[str, str]:
@@ -93,6 +111,11 @@ class Workbench:
         if held:
             held[1].close()
 
+    def discard_provisional(self) -> None:
+        """Call once the command is complete, and nothing is left to resume."""
+        for shelf in self.provisional:
+            shelf.discard()
+
     def _site_at(self, ray_address: str | None) -> Site:
         if self._site[0] != ray_address:
             self.release()
@@ -110,9 +133,9 @@ def open_engine(folder: Path, stamps: list[Stamp], settings: EngineSettings) -> 
     with contextlib.ExitStack() as on_failure:
         engine = on_failure.enter_context(contextlib.closing(make_engine(folder, settings)))
         engine.open()
-        if stamps != [stamp(Path(path)) for path, *_ in stamps]:
+        if not unchanged(stamps):
             raise UserError(
-                f"{folder} changed while it loaded. Run again once it is saved. "
+                f"{folder} changed after this run began. Run again once it is saved. "
                 "On a cluster, every node must read it from one shared file system."
             )
         on_failure.pop_all()

@@ -47,10 +47,6 @@ class Checkpoint:
     context: int
     vocab: int
 
-    @property
-    def backend(self) -> str:
-        return "transformers" if self.native_gap else "native"
-
 
 def locate(path: str, revision: str | None, adapter: str | None = None) -> Checkpoint:
     """A folder wins over a Hub id, and a cached checkpoint needs no Hub."""

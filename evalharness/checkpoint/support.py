@@ -1,5 +1,6 @@
 """Which back end runs a checkpoint, and the sizes that any family's config.json gives."""
 
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,11 @@ def choose_backend(folder: Path, wanted: str, trust_remote_code: bool) -> str:
     if wanted == "native" or (wanted == "auto" and not gap):
         read_architecture(folder)
         return "native"
-    if not find_spec("transformers"):
+    if not find_spec("transformers") or metadata.version("transformers").startswith("4."):
         cause = "model.backend=transformers"
         if gap:
             cause = f"{folder / 'config.json'} sets {gap}, which our engine lacks. It"
-        raise UserError(f"{cause} needs transformers: {INSTALL_TRANSFORMERS}.")
+        raise UserError(f"{cause} needs transformers 5 or later: {INSTALL_TRANSFORMERS}.")
     # transformers has always had these families, so their own code is there to differ from it.
     if config.get("auto_map") and config["model_type"] in FAMILIES and not trust_remote_code:
         raise untrusted_code(folder)

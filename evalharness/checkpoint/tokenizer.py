@@ -29,7 +29,7 @@ class Tokenizer:
         self._config = read_json(folder / "tokenizer_config.json")
         named = read_json(folder / "special_tokens_map.json") | self._config
         self._special = {
-            name: token["content"] if isinstance(token, dict) else token
+            name: token.get("content", "") if isinstance(token, dict) else token
             for name, token in named.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }

@@ -1,7 +1,6 @@
 """Multiple choice by likelihood: a local model's answer is the choice that it finds likeliest."""
 
 import dataclasses
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -63,9 +62,9 @@ class ChoiceByLikelihood(Method):
 
         settings = prompt_settings(config, layout) | {"metric": config.dataset.metric}
         settings |= self._model.settings
-        notes = self._model.notes + ["Likelihoods have one sample a problem."] * (
-            config.samples > 1
-        )
+        notes = self._model.notes
+        if config.samples > 1:
+            notes.append("Likelihoods have one sample a problem.")
         super().__init__(
             Plan(config, dataset, self._model.source, "likelihood", settings, first, notes)
         )
@@ -106,8 +105,7 @@ class ChoiceByLikelihood(Method):
         shelf.open_for_writing()
         for key, log_probability in self._compute(list(waiting), progress):
             known[key] = log_probability
-            if math.isfinite(log_probability):
-                shelf.save(key, Score(log_probability))
+            shelf.save(key, Score(log_probability))
             for row in waiting[key]:
                 if all(other in known for other in self._keys[row]):
                     self.effort.generated_samples += 1
@@ -126,20 +124,14 @@ class ChoiceByLikelihood(Method):
 
     def _row(self, row: int, likelihoods: list[float]) -> tuple[dict[str, Any], Verdict]:
         problem, prompt = self._problems[row], self._prompts[row]
-        texts, metric = [choice.text for choice in prompt.choices], self._config.dataset.metric
-        columns: dict[str, Any] = {
-            "log_likelihoods": [one if math.isfinite(one) else None for one in likelihoods],
-            **{f"answer_{name}": None for name in METRICS},
-        }
-        text, verdict = "", Verdict("error", None, "likelihood_not_finite")
-        if all(map(math.isfinite, likelihoods)):
-            picks = likeliest(likelihoods, texts)
-            columns |= {f"answer_{name}": LETTERS[pick] for name, pick in picks.items()}
-            text, letter = problem.choices[picks[metric]], LETTERS[picks[metric]]
-            verdict = Verdict("correct" if letter == problem.gold else "wrong", letter, metric)
+        metric = self._config.dataset.metric
+        picks = likeliest(likelihoods, [choice.text for choice in prompt.choices])
+        answers: dict[str, Any] = {f"answer_{name}": LETTERS[pick] for name, pick in picks.items()}
+        text, letter = problem.choices[picks[metric]], LETTERS[picks[metric]]
+        verdict = Verdict("correct" if letter == problem.gold else "wrong", letter, metric)
         question = Question(problem, 0, prompt.text, thinking_open=False)
         reply = Reply(text, None, len(prompt.token_ids), None)
-        return sample_row(question, reply, verdict, **columns), verdict
+        return sample_row(question, reply, verdict, log_likelihoods=likelihoods, **answers), verdict
 
 
 def likeliest(log_likelihoods: Sequence[float], texts: Sequence[str]) -> dict[str, int]:

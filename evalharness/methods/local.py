@@ -5,22 +5,18 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evalharness.checkpoint.locate import Checkpoint
 from evalharness.checkpoint.support import choose_backend
 from evalharness.config.evaluate import EvaluateConfig
 from evalharness.errors import UserError
+from evalharness.generate.backends.choice import Generator
 from evalharness.generate.requests import NUMERICS_VERSION
 from evalharness.generate.settings import EngineSettings
 from evalharness.plan import ModelSource, absolute
-from evalharness.results.fingerprint import fingerprint, stamp
-from evalharness.results.store import store_root
 from evalharness.results.summary import Effort
 from evalharness.workbench import Workbench
-
-if TYPE_CHECKING:
-    from evalharness.generate.backends.choice import Generator
 
 
 class LocalModel:
@@ -29,12 +25,9 @@ class LocalModel:
     def __init__(self, config: EvaluateConfig, workbench: Workbench) -> None:
         self._config, self._workbench = config, workbench
         device, dtype = workbench.hardware(config)
-        self.checkpoint = workbench.checkpoint(config.model)
+        self._hashed = workbench.checkpoint(config)
+        self.checkpoint = self._hashed.checkpoint
         self._engine = _engine_settings(config, self.checkpoint, device, dtype)
-        remembered = store_root(config.runs) / "hashes"
-        self._stamps = [stamp(file) for file in self.checkpoint.files]  # before they are hashed
-        self._weights_hash = fingerprint(self.checkpoint.files, remembered)
-        self._tokenizer_hash = fingerprint([self.checkpoint.tokenizer.file], remembered)
 
     @property
     def source(self) -> ModelSource:
@@ -43,7 +36,7 @@ class LocalModel:
             engine.backend,
             path if checkpoint.revision else absolute(path),
             checkpoint.revision,
-            self._weights_hash,
+            self._hashed.weights_hash,
             engine.device,
             engine.dtype,
             checkpoint.native_gap,
@@ -70,8 +63,8 @@ class LocalModel:
         """All that decides the model's logits. The number of devices changes none."""
         engine = self._engine
         conditions = {
-            "weights": self._weights_hash,
-            "tokenizer": self._tokenizer_hash,
+            "weights": self._hashed.weights_hash,
+            "tokenizer": self._hashed.tokenizer_hash,
             "backend": engine.backend,
             "kernels": engine.kernels,
             "numerics": NUMERICS_VERSION,
@@ -90,11 +83,12 @@ class LocalModel:
             raise UserError(f"The tokenizer in {folder} has tokens that its model lacks.")
 
     @contextlib.contextmanager
-    def working(self, effort: Effort) -> Iterator["Generator"]:
+    def working(self, effort: Effort) -> Iterator[Generator]:
         """The open engine. The time to load it, and the time spent in the block, go to `effort`."""
         config, started = self._config, time.perf_counter()
+        folder, stamps = self.checkpoint.folder, self._hashed.stamps
         engine = self._workbench.engine(
-            self.checkpoint.folder, self._stamps, self._engine, config.gpus, config.ray_address
+            folder, stamps, self._engine, config.gpus, config.ray_address
         )
         loaded = time.perf_counter()
         yield engine

@@ -23,6 +23,3 @@ class Method(ABC):
     @abstractmethod
     def score(self, samples: Sequence[Row]) -> dict[str, Any]:
         """The part of the summary that follows from the rows."""
-
-    def finish(self) -> None:  # noqa: B027 (most have nothing to do)
-        """Called once the run is saved with no error in it."""

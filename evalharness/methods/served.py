@@ -59,6 +59,8 @@ class Served(Method):
                 self._questions.append(Question(problem, sample, text, thinking_open))
 
         self._shelf = Shelf(config.runs, self._conditions(), Reply)
+        if not model.revision:  # Nothing says that the server will hold the same model next time.
+            workbench.provisional.append(self._shelf)
         self._stored = self._shelf.find(self._requests) if config.reuse else {}
         settings = sampling_settings(config) | prompt_settings(config, layout) | {"chat": chat}
         settings |= {"backend": "openai", "base_url": self._address}
@@ -70,8 +72,8 @@ class Served(Method):
         )
 
     def answer(self, quiet: bool) -> list[dict[str, Any]]:
-        if not self._config.reuse:
-            self.finish()  # If this run is cut short, it must resume from its own samples alone.
+        if not (self._config.reuse or self._config.model.revision):
+            self._shelf.discard()  # If this run is cut short, it resumes from its own samples.
         with self._shelf, Progress(len(self._questions), quiet) as progress:
             grading = Grading(self._questions, self._grader, self._pool, progress)
             for key, versions in self._stored.items():
@@ -84,11 +86,6 @@ class Served(Method):
 
     def score(self, samples: Sequence[Row]) -> dict[str, Any]:
         return scores(samples, self._config.greedy, self._grader) | {"budget_curve": []}
-
-    def finish(self) -> None:
-        """Without a revision, nothing says that the server will hold the same model next time."""
-        if not self._config.model.revision:
-            self._shelf.discard()
 
     @property
     def _address(self) -> str:
@@ -115,7 +112,7 @@ class Served(Method):
         notes = sampling_notes(self._config)
         if self._stored and not self._config.model.revision:
             notes.append(
-                f"Resuming an unfinished run, which stored {len(self._stored):,} samples. "
+                f"Resuming an unfinished run or sweep, which stored {len(self._stored):,} samples. "
                 "If the server's model has changed since, set reuse=false."
             )
         return notes

@@ -8,18 +8,23 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from evalharness.errors import UserError
 
 _MARKER = ".unfinished"
+_NAME_BYTES = 200  # File systems allow 255.
 
 
-def slug(text: str) -> str:
-    """Text as part of a file's name."""
-    return re.sub(r"[^\w.=+-]+", "-", text).strip("-.")[:48] or "x"
+class WriteError(UserError, OSError):
+    """A full or read-only disk."""
+
+
+def folder_name(*labels: str) -> str:
+    slugs = (re.sub(r"[^\w.=+-]+", "-", label).strip("-.")[:48] or "x" for label in labels)
+    return "_".join(slugs).encode()[:_NAME_BYTES].decode(errors="ignore")
 
 
 def new_folder(runs: str | Path, out: str | Path | None, *labels: str) -> Path:
@@ -27,7 +32,7 @@ def new_folder(runs: str | Path, out: str | Path | None, *labels: str) -> Path:
     try:
         if out is not None:
             return _empty_folder(Path(out).expanduser())
-        name = "_".join([time.strftime("%Y%m%d-%H%M%S"), *map(slug, labels)])
+        name = folder_name(time.strftime("%Y%m%d-%H%M%S"), *labels)
         for number in itertools.count(1):
             folder = Path(runs).expanduser() / (name if number == 1 else f"{name}_{number}")
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -44,12 +49,16 @@ def new_folder(runs: str | Path, out: str | Path | None, *labels: str) -> Path:
 
 @contextlib.contextmanager
 def claimed_folder(
-    runs: str, out: str | None, labels: list[str], job: str, until_complete: bool = False
+    runs: str,
+    out: str | None,
+    labels: list[str],
+    job: str,
+    complete: Callable[[], bool] = lambda: True,
 ) -> Iterator[Path]:
     """A `new_folder` for a long job, which the same `job` may take over if this one is cut short.
 
-    Until the block succeeds, the folder holds a locked marker that names the job. With
-    `until_complete`, an `out` keeps it while a run there has errors, so that they can be retried.
+    Until the block succeeds, the folder holds a locked marker that names the job. An `out`
+    keeps it unless the job is then `complete`, so that what failed can be tried again.
     """
     name = hashlib.sha256(job.encode(errors="replace")).hexdigest()
     resumed = out is not None and Path(out, _MARKER).expanduser().is_file()
@@ -67,7 +76,8 @@ def claimed_folder(
         for scratch in folder.rglob(".*.tmp"):
             scratch.unlink()
         try:
-            marker.write_text(name)
+            with _writing_to(folder):
+                marker.write_text(name)
             yield folder
         except BaseException:
             if list(folder.iterdir()) == [marker]:
@@ -76,7 +86,7 @@ def claimed_folder(
                     with contextlib.suppress(OSError):
                         folder.rmdir()
             raise
-        if not (until_complete and out is not None and _holds_errors(folder)):
+        if out is None or complete():
             marker.unlink()
 
 
@@ -84,11 +94,12 @@ def claimed_folder(
 def atomic_path(path: Path) -> Iterator[Path]:
     """A scratch path to write to, which becomes `path` only if the block succeeds."""
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with _writing_to(path.parent):
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -100,12 +111,22 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def _holds_errors(folder: Path) -> bool:
-    summaries = (json.loads(path.read_bytes()) for path in folder.rglob("summary.json"))
-    return not all(summary["complete"] for summary in summaries)
+@contextlib.contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(
+            f"Can't write to {folder}: {error.strerror or error}. Mend that and run the same "
+            "command, or set out= elsewhere."
+        ) from None
 
 
 def _empty_folder(folder: Path) -> Path:
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Give out= a new folder, or leave it out.")
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):
         raise _not_empty(folder)

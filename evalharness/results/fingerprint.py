@@ -24,6 +24,13 @@ def stamp(path: Path) -> Stamp:
     return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def unchanged(stamps: Sequence[Stamp]) -> bool:
+    try:
+        return all(stamp(Path(one[0])) == one for one in stamps)
+    except FileNotFoundError:
+        return False
+
+
 def fingerprint(files: Sequence[Path], remembered: Path) -> str:
     """One hash of these files' contents. Each file's own is kept in the folder `remembered`."""
     digests = [_remembered_digest(path, remembered) for path in files]

@@ -1,21 +1,22 @@
 """A run's folder: config.yaml, samples.parquet, samples.jsonl and summary.json.
 
-The summary is written last, so a folder that has one is whole.
+They appear together, the summary last, so a folder that has one is whole.
 """
 
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalharness.data.rows import as_text
 from evalharness.errors import UserError
 from evalharness.results.files import atomic_path, write_json, write_text
+from evalharness.results.samples import TOKEN_IDS
 
 FORMAT_VERSION = 1
-_PARQUET_ONLY = "response_token_ids"
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
 
 
 @dataclass(frozen=True)
@@ -36,46 +37,34 @@ def write_run(
     folder: Path, config_yaml: str, summary: dict[str, Any], samples: list[dict[str, Any]]
 ) -> Run:
     """Fill a folder from `files.new_folder`. `config.command.to_yaml` gives `config_yaml`."""
+    from evalharness.results.parquet import write_rows  # pyarrow is slow to import.
+
     summary = {"format_version": FORMAT_VERSION, **summary}
-    write_text(folder / "config.yaml", config_yaml)
-    write_parquet(folder / "samples.parquet", samples)
-    with atomic_path(folder / "samples.jsonl") as path, path.open("w", encoding="utf-8") as file:
-        encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-        for sample in samples:
-            # JSON has no NaN.
-            line = encode(
-                {k: v if v == v else None for k, v in sample.items() if k != _PARQUET_ONLY}
-            )
-            # Some readers take these two for the end of a line.
-            file.write(line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029") + "\n")
-    write_json(folder / "summary.json", summary)
+    with ExitStack() as last_first:
+
+        def scratch(name: str) -> Path:
+            return last_first.enter_context(atomic_path(folder / name))
+
+        summary_file = scratch("summary.json")
+        folder.mkdir(exist_ok=True)
+        write_json(summary_file, summary)
+        write_text(scratch("config.yaml"), config_yaml)
+        write_rows(scratch("samples.parquet"), samples)
+        with scratch("samples.jsonl").open("w", encoding="utf-8") as file:
+            file.writelines(map(_json_line, samples))
     return Run(folder, summary, samples)
 
 
-def write_parquet(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Rows need not share their keys. A column whose values share no type is written as text."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    # These keep their types in a run that has no value for them, so that runs can be joined.
-    types = {_PARQUET_ONLY: pa.list_(pa.int32())}
-    types |= dict.fromkeys(["prompt_tokens", "response_tokens"], pa.int64())
-
-    def column(name: str) -> Any:
-        values = [row.get(name) for row in rows]
-        try:
-            array = pa.array(values, types.get(name))
-            if not pa.types.is_null(array.type) and "struct<>" not in str(array.type):
-                return array
-        except (pa.ArrowException, OverflowError):
-            pass
-        return pa.array([None if one is None else as_text(one) for one in values], pa.string())
-
-    names = dict.fromkeys(name for row in rows for name in row)
-    with atomic_path(path) as scratch:
-        pq.write_table(
-            pa.table({name: column(name) for name in names}), scratch, compression="zstd"
-        )
+def _json_line(sample: dict[str, Any]) -> str:
+    row = {name: value for name, value in sample.items() if name != TOKEN_IDS}
+    try:
+        line = _encode(row)
+    except ValueError:  # JSON has no NaN or infinity.
+        line = _encode(json.loads(json.dumps(row, default=str), parse_constant=lambda _: None))
+    # Some readers take these for the end of a line.
+    for mark in "\x85\u2028\u2029":
+        line = line.replace(mark, f"\\u{ord(mark):04x}")
+    return line + "\n"
 
 
 def is_run(folder: Path) -> bool:
@@ -106,19 +95,16 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def read_samples(folder: Path, columns: Sequence[str] | None = None) -> list[dict[str, Any]]:
-    """A run's rows, with those of `columns` that it has, or all of them."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def read_samples(
+    folder: Path, columns: Sequence[str] | None = None, without: Sequence[str] = ()
+) -> list[dict[str, Any]]:
+    """A run's rows, with those of `columns` that it has, or all of them but `without`."""
+    from evalharness.results.parquet import read_rows
 
-    path = folder / "samples.parquet"
-    try:
-        with pq.ParquetFile(path) as file:
-            names = [name for name in file.schema_arrow.names if not columns or name in columns]
-            return file.read(names).to_pylist()
-    except (OSError, pa.ArrowException) as error:
-        raise UserError(f"Can't read {path}: {error}") from None
+    return read_rows(folder / "samples.parquet", columns, without)
 
 
-def read_run(folder: Path, columns: Sequence[str] | None = None) -> Run:
-    return Run(folder, read_summary(folder), read_samples(folder, columns))
+def read_run(
+    folder: Path, columns: Sequence[str] | None = None, without: Sequence[str] = ()
+) -> Run:
+    return Run(folder, read_summary(folder), read_samples(folder, columns, without))

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from evalharness.data.problems import Problem
     from evalharness.results.records import Reply
 
+TOKEN_IDS = "response_token_ids"  # in Parquet only
+BULKY = ("prompt", "response", TOKEN_IDS)  # most of a run's size, and no part of a score
 COLUMNS = (
     "id",
     "sample",

@@ -158,7 +158,7 @@ def test_running_out_of_memory_halves_the_batch_and_changes_no_token(gpt2, monke
 
 def test_real_weights():
     checkpoint = locate("distilbert/distilgpt2", None)
-    assert (checkpoint.backend, checkpoint.native_gap) == ("transformers", "model_type=gpt2")
+    assert checkpoint.native_gap == "model_type=gpt2"
     assert (checkpoint.context, checkpoint.vocab) == (1024, 50257)
     folder = checkpoint.folder
     prompts = checkpoint.tokenizer.encode(["Hello", "The capital of France is the city of"])

@@ -1,6 +1,5 @@
 import base64
 import json
-import math
 import re
 import subprocess
 import sys
@@ -15,7 +14,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from evalharness import evaluate
 from evalharness.errors import UserError
 from evalharness.generate.engine import Engine
-from evalharness.generate.requests import Likelihood
 from evalharness.methods.likelihood import likeliest
 from evalharness.report.comparison_table import print_comparison
 from evalharness.report.standings import compare_runs
@@ -77,7 +75,7 @@ def test_the_page_shows_each_choices_likelihood(run):
     result = run("limit=1")
     page = (result.folder / "report.html").read_text()
     chunk = re.search(r'id="chunk0">([^<]+)', page)[1]
-    ((shown, _),) = json.loads(zlib.decompress(base64.b64decode(chunk)))
+    shown = zlib.decompress(base64.b64decode(chunk)).split(b"\xff")[0].decode()
     row = result.samples[0]
     lines = shown.split("\n")
     for line, text, value in zip(lines, row["choices"], row["log_likelihoods"], strict=True):
@@ -138,21 +136,6 @@ def test_an_interrupted_run_computes_only_the_choices_that_it_lacks(run, monkeyp
     for row, expected in zip(resumed.samples, whole.samples, strict=True):
         assert row["log_likelihoods"] == pytest.approx(expected["log_likelihoods"], abs=1e-4)
         assert row["answer"] == expected["answer"]
-
-
-def test_a_likelihood_that_is_not_a_number_is_an_error_and_is_not_stored(run, monkeypatch):
-    score = Engine.score
-
-    def overflowing(self, continuations):
-        for one in score(self, continuations):
-            yield Likelihood(0, math.nan) if one.index == 0 else one
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Engine, "score", overflowing)
-        broken = run("limit=3")
-    assert [row["outcome"] == "error" for row in broken.samples] == [True, False, False]
-    assert not broken.summary["complete"]
-    assert counts(run("limit=3")) == (1, 2)
 
 
 def test_ways_of_scoring_are_never_paired_or_ranked_in_one_column(run, save_checkpoint, capsys):

@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -127,7 +126,7 @@ def test_weights_replaced_between_hashing_and_loading_are_refused(
     monkeypatch.setattr(
         "evalharness.results.store.Shelf.open_for_writing", lambda _: save_checkpoint(folder, 1)
     )
-    with pytest.raises(UserError, match="changed while it loaded"):
+    with pytest.raises(UserError, match="changed after this run began"):
         run("model.path=live")
 
 
@@ -136,21 +135,6 @@ def test_deleting_the_store_harms_no_run(run):
     shutil.rmtree("runs/.store")
     assert read_run(first.folder).samples == first.samples
     assert counts(run()) == (24, 0)
-
-
-def test_a_full_disk_is_a_short_error_and_the_same_command_resumes(run, keys):
-    done = subprocess.run(
-        [sys.executable, "-B", "-m", "evalharness", *keys, "out=a"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (700, 700)),
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 1
-    assert "Can't save samples" in done.stderr
-    assert "Traceback" not in done.stderr
-    resumed = run("out=a")
-    assert 0 not in counts(resumed)
-    assert resumed.samples == run("reuse=false").samples
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

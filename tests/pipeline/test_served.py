@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from evalharness import evaluate
+from evalharness.__main__ import run_many
+from evalharness.config.evaluate import COMMAND
 from evalharness.errors import UserError
 from tests.backends.servers import MODEL, completion, llama_server, scripted_server  # noqa: F401
 
@@ -92,6 +94,19 @@ def test_an_unfinished_runs_samples_serve_no_other_run(run, server):
     server.answer = failing_on("nothing", "new")
     resumed, sent = run()
     assert (sent, {row["response"] for row in resumed.samples}) == (1, {"new"})
+
+
+def test_a_sweep_that_is_run_again_asks_only_for_what_failed(served, server):
+    def sweep():
+        server.bodies.clear()
+        status = run_many(COMMAND.cells([*served, "prompt=plain,qa"]))
+        return status, len({json.dumps(body) for body in server.bodies})
+
+    server.answer = failing_on("Question: 7919")
+    assert sweep() == (1, 12)
+    server.answer = failing_on("nothing")
+    assert sweep() == (0, 1)
+    assert sweep() == (0, 12)
 
 
 def test_a_run_that_the_server_stops_keeps_what_it_paid_for(run, server):

@@ -7,6 +7,7 @@ import pytest
 from evalharness import sweep
 from evalharness.__main__ import run_many
 from evalharness.config.evaluate import COMMAND
+from evalharness.errors import UserError
 from evalharness.results.run_folder import find_runs, read_run
 
 
@@ -46,6 +47,52 @@ def test_a_failed_cell_is_a_row_and_loses_no_other(run_sweep, tiny_llama, capsys
     failed, _ = json.loads(Path("sweep/sweep.json").read_bytes())["cells"]
     assert "neither a folder nor a Hub id" in failed["error"]
     assert "model.path=/no/such/folder failed" in capsys.readouterr().out
+
+
+def test_the_same_command_finishes_a_sweep_whose_cell_failed(
+    run_sweep, save_checkpoint, tiny_llama
+):
+    assert run_sweep(f"model.path=./late,{tiny_llama}") == 1
+    save_checkpoint(Path("late"), seed=1)
+    assert run_sweep(f"model.path=./late,{tiny_llama}") == 0
+    assert [cell.summary["reused_samples"] for cell in cells()] == [0, 6]
+    with pytest.raises(UserError, match="not empty"):
+        run_sweep(f"model.path=./late,{tiny_llama}")
+
+
+def test_cells_keep_their_weights_when_a_trainer_overwrites_them(
+    run_sweep, run, save_checkpoint, monkeypatch
+):
+    expected, run_in = run("limit=6", "prompt=qa", "runs=apart"), sweep.run_in
+    save_checkpoint(Path("live"))
+
+    def then_overwrite(*arguments, **keys):
+        result = run_in(*arguments, **keys)
+        save_checkpoint(Path("live"), seed=1)
+        return result
+
+    monkeypatch.setattr(sweep, "run_in", then_overwrite)
+    assert run_sweep("model.path=live", "prompt=plain,qa") == 0
+    assert {cell.summary["weights_hash"] for cell in cells()} == {expected.summary["weights_hash"]}
+    assert cells()[1].samples == expected.samples
+
+
+def test_a_datasets_column_survives_beside_the_sweeps_own(run_sweep):
+    Path("quiz.jsonl").write_text('{"problem": "p", "answer": "1", "Model": "T", "seed": 99}')
+    run_sweep("seed=0,1")
+    row = pq.read_table("sweep/sweep.parquet").to_pylist()[1]
+    assert (row["seed"], row["dataset_seed"], row["dataset_Model"]) == (1, 99, "T")
+
+
+def test_datasets_with_unlike_columns_join_in_one_file(run_sweep):
+    Path("a.jsonl").write_text('{"problem": "p", "answer": "1", "level": 1, "x": 1, "tags": ["t"]}')
+    Path("b.jsonl").write_text('{"problem": "q", "answer": "1", "level": "easy", "x": 0.5}')
+    run_sweep("dataset.path=a.jsonl,b.jsonl")
+    assert pq.read_table("sweep/sweep.parquet", columns=["level", "x", "tags"]).to_pydict() == {
+        "level": ["1", "easy"],
+        "x": [1, 0.5],
+        "tags": [["t"], None],
+    }
 
 
 def test_a_sweep_in_which_every_cell_fails_says_why(run_sweep, capsys):

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from evalharness.errors import UserError
@@ -6,7 +8,9 @@ from evalharness.results.run_folder import find_runs, read_run, write_run
 
 
 def test_runs_started_in_one_second_get_their_own_folders(tmp_path):
-    folders = {new_folder(tmp_path / "a b", None, "../org/José", "x" * 300) for _ in range(5)}
+    folders = {
+        new_folder(tmp_path / "a b", None, "../org/José", *["模" * 99] * 3) for _ in range(5)
+    }
     assert len(folders) == 5
     assert {folder.parent for folder in folders} == {tmp_path / "a b"}
 
@@ -47,7 +51,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 def test_columns_of_any_shape_are_saved(tmp_path):
     rows = [
-        {"mixed": 1, "huge": 10**30, "empty": {}, "none": None, "nan": float("nan"), "a": "\u2028"},
+        {"mixed": 1, "huge": 10**30, "empty": {}, "none": None, "nan": [math.inf], "a": "\u2028"},
         {"mixed": "two", "late": [1]},
     ]
     write_run(tmp_path, "", {}, rows)
@@ -55,7 +59,7 @@ def test_columns_of_any_shape_are_saved(tmp_path):
     assert (first["mixed"], first["huge"], second["late"]) == ("1", str(10**30), [1])
     lines = (tmp_path / "samples.jsonl").read_text(encoding="utf-8").splitlines()
     assert len(lines) == 2
-    assert '"nan": null' in lines[0]
+    assert '"nan": [null]' in lines[0]
     assert find_runs(tmp_path.parent).count(tmp_path) == 1
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from evalharness import evaluate
+from evalharness.grade import grade
 from evalharness.results.run_folder import read_run
 
 RUNS = ["greedy", "likelihood", "served", "sweep/1_prompt=boxed", "sweep/2_prompt=plain"]
@@ -64,7 +65,10 @@ def test_its_runs_are_graded_again():
     command("grade", "input=tree", "out=again")
     for name in set(RUNS) - {"likelihood"}:
         old, new = read_run(Path("tree", name)), read_run(Path("again", name))
-        assert columns(new, [*GENERATED, "correct"]) == columns(old, [*GENERATED, "correct"])
+        assert columns(new, GENERATED) == columns(old, GENERATED)
+        for row in new.samples:
+            cut_off = row["finish_reason"] == "length"
+            assert row["outcome"] == grade(row["response"], row["gold"], truncated=cut_off).outcome
 
 
 @pytest.mark.parametrize(

@@ -127,4 +127,4 @@ def test_a_missing_extra_gives_its_pip_command(keys, module, arguments, extra):
         f"import sys; sys.modules['{module}'] = None\nfrom evalharness.__main__ import *\nmain()"
     )
     done = subprocess.run([sys.executable, "-c", script, *keys, *arguments], capture_output=True)
-    assert done.stderr.decode().strip().endswith(f"pip install 'evalharness[{extra}]'")
+    assert f'pip install ".[{extra}]"' in done.stderr.decode().splitlines()[-1]

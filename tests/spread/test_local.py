@@ -6,7 +6,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 
 from evalharness.errors import UserError
 from evalharness.generate.requests import Continuation, Request, Sampling
@@ -77,6 +76,17 @@ def test_a_lost_workers_rows_go_to_the_other_and_losing_all_is_an_error(spread, 
         list(engine.generate(requests, SAMPLING))
 
 
+def test_a_hung_worker_is_given_up_on_once_another_is_free(spread, alone, caplog, monkeypatch):
+    requests, engine = REQUESTS * 2, spread()
+    monkeypatch.setattr("evalharness.generate.spread.engine.STALL_SECONDS", 2)
+    hung, _ = workers_under(psutil.Process())
+    hung.suspend()
+    results = by_index(engine.generate(requests, SAMPLING))
+    assert results == by_index(alone.generate(requests, SAMPLING))
+    assert "of 2 was lost (silent for 2 s)" in caplog.text
+    assert is_gone(hung)
+
+
 def test_a_refused_or_abandoned_call_leaves_nothing_for_the_next(spread, alone):
     with pytest.raises(UserError, match="this model takes 1 to 511"):
         list(spread().generate([*REQUESTS, Request([1] * 600, 4)], SAMPLING))
@@ -133,7 +143,7 @@ def test_a_checkpoint_that_workers_refuse_is_a_short_error(save_checkpoint, tmp_
     ],
 )
 def test_each_worker_sees_one_card(monkeypatch, visible, device, gpus, cards):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr("evalharness.generate.spread.local.cuda_cards", lambda: 3)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)

@@ -47,6 +47,7 @@ def load_model(folder: Path, settings: EngineSettings) -> Any:
         _check_weights(folder, model, report)
         if not config.get("quantization_config"):
             model.to(settings.device)
+        _leave_the_files(model)
     except _LOADING_ERRORS as error:
         cause = str(error).strip().partition("\n")[0][:400]
         raise UserError(f"transformers can't load {folder} on {settings.device}: {cause}") from None
@@ -55,6 +56,13 @@ def load_model(folder: Path, settings: EngineSettings) -> Any:
     # The checkpoint's own would add its penalties, and stop at its end tokens.
     model.generation_config = transformers.GenerationConfig()
     return model.eval().requires_grad_(False)
+
+
+def _leave_the_files(model: Any) -> None:
+    """Tensors that needed no conversion are views of files, which a trainer may overwrite."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_cpu and type(tensor.data) is torch.Tensor:  # not a quantiser's own kind
+            tensor.data = tensor.data.clone()
 
 
 def _check_weights(folder: Path, model: Any, report: dict[str, Any]) -> None:

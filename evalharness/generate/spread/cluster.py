@@ -18,7 +18,9 @@ try:
     import ray
     from ray.exceptions import RayError
 except ImportError:
-    raise UserError("ray_address= needs Ray: pip install 'evalharness[ray]'") from None
+    raise UserError(
+        'ray_address= needs Ray: pip install ".[ray]" in the evalharness folder.'
+    ) from None
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import heapq
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -23,6 +24,9 @@ from evalharness.generate.spread.messages import (
 
 log = logging.getLogger(__name__)
 
+# A worker that says nothing for so long, while another is free to do its work, has hung.
+STALL_SECONDS = 600
+
 
 class SpreadEngine:
     """Starts its workers on first use and keeps them until closed, or until a call fails."""
@@ -32,6 +36,7 @@ class SpreadEngine:
         self._crew: Crew | None = None
         self._alive: list[int] = []
         self._device_names: dict[int, str] = {}
+        self._heard: dict[int, float] = {}  # when each worker last spoke, or was given a job
 
     @property
     def device_name(self) -> str:
@@ -44,7 +49,7 @@ class SpreadEngine:
             self._alive, self._device_names = list(range(len(crew))), {}
             try:
                 for worker in self._alive:
-                    crew.send(worker, self._opening)
+                    self._send(crew, worker, self._opening)
                 while loading := [one for one in self._alive if one not in self._device_names]:
                     for worker, event in self._events(crew, loading):
                         if isinstance(event, Opened):
@@ -100,7 +105,7 @@ class SpreadEngine:
                 for worker in self._alive:
                     if waiting[worker] and worker not in running:
                         running[worker] = dict(enumerate(waiting[worker]))
-                        crew.send(worker, job_for(waiting.pop(worker)))
+                        self._send(crew, worker, job_for(waiting.pop(worker)))
                 for worker, event in self._events(crew, list(running)):
                     if isinstance(event, Lost):
                         share_out([*running.pop(worker, {}).values(), *waiting.pop(worker, [])])
@@ -116,10 +121,23 @@ class SpreadEngine:
                 self.close()
             raise
 
+    def _send(self, crew: Crew, worker: int, job: Job) -> None:
+        crew.send(worker, job)
+        self._heard[worker] = time.monotonic()
+
+    def _receive(self, crew: Crew, busy: Sequence[int]) -> dict[int, list[Event]]:
+        received, now = dict(crew.receive(busy)), time.monotonic()
+        for worker in busy:
+            if received.get(worker):
+                self._heard[worker] = now
+            elif now - self._heard[worker] > STALL_SECONDS and len(busy) < len(self._alive):
+                received[worker] = [Lost(f"silent for {STALL_SECONDS} s")]
+        return received
+
     def _events(self, crew: Crew, workers: Sequence[int]) -> Iterator[tuple[int, Event]]:
         """One round of events. A refusal is raised last, so that it costs no finished row."""
         refusal = None
-        for worker, events in crew.receive(workers).items():
+        for worker, events in self._receive(crew, workers).items():
             for event in events:
                 if isinstance(event, UserError):
                     refusal = event

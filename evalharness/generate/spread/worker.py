@@ -66,7 +66,7 @@ def main() -> None:
         except (EOFError, BrokenPipeError, ConnectionResetError):  # The parent is gone.
             pass
         except UserError as error:
-            connection.send(error)
+            connection.send(UserError(str(error)))  # A subclass may not survive pickling.
         except Exception as error:
             traceback.print_exc()
             connection.send(Lost(f"{type(error).__name__}: {error}"))
