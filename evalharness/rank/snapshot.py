@@ -52,11 +52,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def read_table(folder: Path, table: str, needs: Iterable[str]) -> Iterator[dict[str, Any]]:
+def read_table(
+    folder: Path, table: str, needs: Iterable[str], may_be_empty: bool = False
+) -> Iterator[dict[str, Any]]:
     """Rows with text in each column of `needs`. No message quotes a row, which may hold a key."""
     path = folder / f"{table}.jsonl"
     if not path.is_file():
         raise UserError(f"{folder} is not a snapshot: it has no {path.name}.")
+    if not path.stat().st_size and not may_be_empty:
+        raise UserError(f"{path} is empty. Restore it, or export it with a key that sees its rows.")
     with path.open("rb") as file:
         for number, line in enumerate(file, start=1):
             if line.isspace():
@@ -66,7 +70,9 @@ def read_table(folder: Path, table: str, needs: Iterable[str]) -> Iterator[dict[
             except ValueError:
                 row = None
             if not isinstance(row, dict):
-                raise UserError(f"Line {number} of {path} is not a JSON object in UTF-8.")
+                raise UserError(
+                    f"Line {number} of {path} is not one row, as a JSON object in UTF-8."
+                )
             for column in needs:
                 if not isinstance(row.get(column), str):
                     raise UserError(f"Line {number} of {path} has no text in '{column}'.")

@@ -49,7 +49,7 @@ def _scores(fields: list[Field], titled: bool, space: str) -> Table:
             table.add_row("", _text(field.dataset, "bold"))
         for entry in field.entries:
             shares = [entry.cut_off, entry.shares["no_answer"]] if lengths else []
-            paired = [field.against_leader(entry).replace(" ", space, 1), entry.tied_with or "none"]
+            paired = [field.against_leader(entry).replace(" ", space, 1), field.tied_with(entry)]
             table.add_row(
                 str(entry.number),
                 _text("; ".join([entry.label, *entry.caveats])),

@@ -15,6 +15,7 @@ from evalharness.stats.scores import Estimate, accuracy, outcome_shares
 
 FORMAT_VERSION = 1
 MAX_RUNS = 1_000  # Every two are paired, so this is half a million tests.
+_SPANS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -51,18 +52,6 @@ class Entry:
         return sum(cut) / len(rows)
 
     @property
-    def tied_with(self) -> str:
-        """The numbers of the runs that this one can't be told from, as in "1, 3–5"."""
-        tied = sorted(number for number, pair in self.against.items() if pair.tied)
-        spans = [
-            [n for _, n in span] for _, span in groupby(enumerate(tied), lambda e: e[1] - e[0])
-        ]
-        return ", ".join(
-            f"{span[0]}–{span[-1]}" if len(span) > 2 else ", ".join(map(str, span))
-            for span in spans
-        )
-
-    @property
     def caveats(self) -> list[str]:
         """What must be said wherever this run's score is shown."""
         caveats = []
@@ -90,6 +79,17 @@ class Field:
         names = (entry.run.summary.get("dataset") or "graded file" for entry in self.entries)
         scoring = "" if self.leader.generated else f" ({self.leader.scoring})"
         return ", ".join(dict.fromkeys(map(str, names))) + scoring
+
+    def tied_with(self, entry: Entry) -> str:
+        """The runs that `entry` can't be told from, as in "1, 3–5", or a count if that is long."""
+        tied = sorted(number for number, pair in entry.against.items() if pair.tied)
+        spans = [
+            [n for _, n in span] for _, span in groupby(enumerate(tied), lambda e: e[1] - e[0])
+        ]
+        if len(spans) > _SPANS_SHOWN:
+            return f"{len(tied)} runs" + ", the best included" * (self.leader.number in tied)
+        named = (f"{s[0]}–{s[-1]}" if len(s) > 2 else ", ".join(map(str, s)) for s in spans)
+        return ", ".join(named) or "none"
 
     def against_leader(self, entry: Entry) -> str:
         """The paired difference, and the number of problems under it if that is not all of them."""

@@ -53,6 +53,8 @@ def two_evals(kind, count):
         ({"stats": json.dumps(two_evals("DaytonaError", 16))}, "validity"),
         ({"completed": 270}, "averaged"),
         ({"completed": 269}, "validity"),
+        ({"completed": 269, "n_trials": "300"}, "validity"),
+        ({"n_rep_eval": "3"}, "averaged"),
         ({"completed": 0}, "validity"),
         ({"stats": {"n_completed_trials": 100}}, "validity"),
         ({"stats": {"evals": {"a": {"n_trials": 100}}}}, "validity"),

@@ -63,7 +63,8 @@ def test_a_folder_gives_the_stubs_and_gets_the_tables(registry, rank, experiment
     assert rank(experiment_dir=experiment).files() == first.files()
 
 
-def test_folders_that_cannot_be_used(rank, experiment):
+def test_folders_that_cannot_be_used(registry, rank, experiment):
+    registry.model("a", 0.2)
     with pytest.raises(UserError, match="not a folder"):
         rank(experiment_dir=experiment / "absent")
     with pytest.raises(UserError, match="No model is named"):

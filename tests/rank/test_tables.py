@@ -140,3 +140,11 @@ def test_a_snapshot_says_what_it_cannot_answer(registry, rank, command):
     (snapshot / "snapshot.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="later evalharness"):
         command(*replay)
+
+
+def test_an_empty_export_is_not_taken_for_missing_scores(registry, rank):
+    with pytest.raises(UserError, match=r"models\.jsonl is empty"):
+        rank("aa")
+    registry.row("models", "aa")
+    with pytest.raises(UserError, match=r"sandbox_jobs\.jsonl is empty"):
+        rank("aa")

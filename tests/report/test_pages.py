@@ -241,3 +241,15 @@ def test_past_the_limit_a_report_is_refused_and_a_sweep_is_not_paired(tmp_path, 
         report_on(tmp_path, out=tmp_path / "out")
 
     assert compare_runs(runs).notes == ["Up to 2 runs are paired. Give evalharness.report fewer."]
+
+
+def test_ties_are_listed_until_they_are_too_many_to_read(tmp_path):
+    runs = [saved_run(tmp_path / str(n), [n % 2] * 40, str(n)) for n in range(20)]
+
+    (few,), (many,) = compare_runs(runs[:5]).fields, compare_runs(runs).fields
+
+    assert [few.tied_with(entry) for entry in few.entries] == ["4", "2", "3, 5", "1, 5", "1, 3"]
+    assert [many.tied_with(many.entries[n]) for n in (1, -1)] == [
+        "9 runs, the best included",
+        "9 runs",
+    ]

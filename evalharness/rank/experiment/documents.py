@@ -11,7 +11,7 @@ from evalharness.errors import UserError
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
-MAX_FILE_BYTES = 5_000_000
+MAX_FILE_BYTES = 20_000_000  # An upload's log holds every redraw of its progress bars.
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ def _flags(ranking: Ranking) -> Iterator[str]:
 
 def _lines(lines: Iterable[str]) -> None:
     if text := "\n".join(lines):
-        print(printable(text), file=console().file)
+        console().print(_text(text), soft_wrap=True)
 
 
 def _text(text: str) -> Text:

@@ -62,11 +62,11 @@ def read_job(row: Record, benchmark: str, harness: str) -> Job:
         stderr=stderr if stderr is not None and 0 <= stderr <= 1 else None,
         trace=(trace.strip() or None) if isinstance(trace, str) else None,
         setting=Setting(
-            harness, _number(row["n_rep_eval"]), 1 if multiplier is None else multiplier
+            harness, _number(decoded(row["n_rep_eval"])), 1 if multiplier is None else multiplier
         ),
         has_multiplier=multiplier is not None,
         date=_date(row["ended_at"]) or _date(row["created_at"]),
-        planned=_number(row["n_trials"]),
+        planned=_number(decoded(row["n_trials"])),
         completed=_completed(stats, evals),
         errors=_errors(evals),
     )

@@ -35,7 +35,7 @@ class SavedRegistry:
         # By id, since a row that an export repeated is still one run.
         rows = {
             row["id"]: job_record(row)
-            for row in read_table(self._folder, JOBS, ["id"])
+            for row in read_table(self._folder, JOBS, ["id"], may_be_empty=held is not None)
             if str(row.get("model_id")) in wanted
         }
         return [rows[key] for key in sorted(rows)]
