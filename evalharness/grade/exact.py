@@ -5,8 +5,8 @@ import unicodedata
 
 from evalharness.grade.extract.boxes import last_boxes
 from evalharness.grade.extract.fields import last_field, last_tag
-from evalharness.grade.extract.final import after_thinking
-from evalharness.grade.verdict import Job, Verdict
+from evalharness.grade.extract.scope import after_thinking
+from evalharness.grade.verdict import Job, Verdict, judged
 
 _ANSWER_LINE = re.compile(r"(?:\banswer(?: is\b:?|:)|####)[ \t*]*+\s*+([^\n]+)", re.IGNORECASE)
 _TEXT = re.compile(r"\\text\{([^{}]*)\}")
@@ -16,7 +16,7 @@ def grade_exact(job: Job) -> Verdict:
     text = after_thinking(job.response, job.thinking_open)
     if text is None or not (text := _normal(text)):
         rule = "unclosed_thinking" if text is None else "empty"
-        return Verdict("truncated" if job.truncated else "no_answer", None, rule)
+        return judged(None, None, rule, job.truncated)
     gold = _normal(job.gold)
     # A response that the cap cut off may have been going to say more.
     if text == gold and not job.truncated:
@@ -24,9 +24,8 @@ def grade_exact(job: Job) -> Verdict:
     rule, readings = _marked(text, job.truncated)
     if gold in readings:
         return Verdict("correct", gold, f"{rule}:exact")
-    if job.truncated:
-        return Verdict("truncated", readings[-1] if readings else None, f"{rule}:exact")
-    return Verdict("wrong", readings[-1] if readings else text, f"{rule}:exact")
+    answer = readings[-1] if readings else None if job.truncated else text
+    return judged(False, answer, f"{rule}:exact", job.truncated)
 
 
 def _normal(text: str) -> str:
@@ -40,8 +39,8 @@ def _marked(text: str, truncated: bool) -> tuple[str, list[str]]:
         return "box", [content, plain[1].strip()] if plain else [content]
     if tag := last_tag(text):
         return "tag", [tag]
-    if (field := last_field(text)) and field[1]:
-        return "json", [field[1]]
+    if field := last_field(text):
+        return "json", [field]
     if lines := _ANSWER_LINE.findall(text.rpartition("\n")[0] if truncated else text):
         line = lines[-1].strip()
         bare = line.removesuffix("**").removesuffix(".").removesuffix("**")

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from evalharness.grade.compare.tiers import compare
 from evalharness.grade.extract.final import final_answer
-from evalharness.grade.verdict import Verdict
+from evalharness.grade.verdict import Verdict, judged
 
 Gold = str | int | float
 
@@ -48,19 +48,18 @@ def equivalent(a: str, b: str) -> bool:
 def _grade(response: str, gold: str, thinking_open: bool, truncated: bool) -> Verdict:
     found = final_answer(response, thinking_open=thinking_open, truncated=truncated)
     if found.answer is None:
-        return Verdict("truncated" if truncated else "no_answer", None, found.rule)
+        return judged(None, None, found.rule, truncated)
     same, rule = compare(found.answer, gold)
-    if same:
-        return Verdict("correct", found.answer, f"{found.rule}:{rule}")
-    if found.nearby_boxes and compare(found.nearby_boxes, gold)[0]:
-        return Verdict("correct", found.nearby_boxes, "boxes:list")
-    return Verdict("truncated" if truncated else "wrong", found.answer, f"{found.rule}:{rule}")
+    other = None if same else found.otherwise
+    if other and other.answer and (match := compare(other.answer, gold))[0]:
+        return Verdict("correct", other.answer, f"{other.rule}:{match[1]}")
+    return judged(same, found.answer, f"{found.rule}:{rule}", truncated)
 
 
 def _gold_answer(gold: Gold) -> str:
     """The gold as text. Datasets also store it as a number, or at the end of a worked solution."""
     if isinstance(gold, float):
-        return format(Decimal(str(gold)), "f")
+        return format(Decimal(str(gold)), "f") if gold == gold else ""  # NaN is a missing value.
     if gold is None:
         raise TypeError("gold must be text or a number, not None")
     text = str(gold).strip()

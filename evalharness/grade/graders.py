@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 
-from evalharness.config.schema import suggest
 from evalharness.errors import UserError
 from evalharness.grade.exact import grade_exact
 from evalharness.grade.grader import equivalent, grade
@@ -28,6 +27,8 @@ def check_grader(name: str) -> str:
     if name in BUILT_IN:
         return name
     if "." not in name and ":" not in name:
+        from evalharness.config.schema import suggest  # Workers start sooner without it.
+
         raise UserError(
             f"There is no grader '{name}'. {suggest(name, BUILT_IN)} "
             "Name your own as module:function or file.py:function."

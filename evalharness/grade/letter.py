@@ -2,13 +2,13 @@
 
 import re
 from collections import deque
+from string import ascii_uppercase as LETTERS
 
-from evalharness.data.choices import LETTERS
 from evalharness.grade.extract.boxes import final_group, last_boxes
 from evalharness.grade.extract.fields import last_field, last_tag
-from evalharness.grade.extract.final import after_thinking, own_part
+from evalharness.grade.extract.scope import own_part
 from evalharness.grade.extract.statements import announcements
-from evalharness.grade.verdict import Job, Verdict
+from evalharness.grade.verdict import Job, Verdict, judged
 
 _LONGEST = 1000
 _MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\[][(),; ]|[*$`{}\"“”]|(?<!\w)_+|_+(?!\w)")
@@ -36,18 +36,17 @@ def grade_letter(job: Job) -> Verdict:
     gold = job.gold.strip("(). ").upper()
     if len(gold) != 1 or gold not in LETTERS:
         return Verdict("error", None, "gold_is_no_letter")
-    text = after_thinking(own_part(job.response), job.thinking_open)
+    text = own_part(job.response, job.thinking_open)
     letter, rule = (None, "unclosed_thinking") if text is None else _final_letter(text, job)
-    if letter == gold:
-        return Verdict("correct", letter, f"{rule}:letter")
-    outcome = "truncated" if job.truncated else "wrong" if letter else "no_answer"
-    return Verdict(outcome, letter, f"{rule}:letter" if letter else rule)  # type: ignore[arg-type]
+    if letter is None:
+        return judged(None, None, rule, job.truncated)
+    return judged(letter == gold, letter, f"{rule}:letter", job.truncated)
 
 
 def _final_letter(text: str, job: Job) -> tuple[str | None, str]:
     boxes, field = last_boxes(text), last_field(text)
     boxed = final_group(text, boxes) if boxes and boxes[-1].content else None
-    for rule, marked in (("box", boxed), ("json", field and field[1]), ("tag", last_tag(text))):
+    for rule, marked in (("box", boxed), ("json", field), ("tag", last_tag(text))):
         if marked and (letter := _named(marked, job.choices)):
             return letter, rule
     # "The answer is A" may have been going to say "A magnet". A lone letter was capped on purpose.

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from evalharness.errors import UserError
-from evalharness.grade.extract.final import after_thinking
-from evalharness.grade.verdict import Job, Verdict
+from evalharness.grade.extract.scope import after_thinking
+from evalharness.grade.orphan import end_with_parent
+from evalharness.grade.verdict import Job, Verdict, judged
 from evalharness.subprocesses import start_worker
 
 _IMPORT_SECONDS = 120
@@ -63,14 +64,12 @@ def own_grader(name: str) -> Callable[[Job], Verdict]:
 def _call(function: Callable[[str, str], Any], job: Job) -> Verdict:
     text = after_thinking(job.response, job.thinking_open)
     if text is None:
-        return Verdict("truncated" if job.truncated else "no_answer", None, "unclosed_thinking")
+        return judged(None, None, "unclosed_thinking", job.truncated)
     try:
         correct, answer = _read_result(function(text, job.gold))
     except (Exception, SystemExit) as error:
         return _failure(error)
-    if correct:
-        return Verdict("correct", answer, "own")
-    return Verdict("truncated" if job.truncated else "wrong", answer, "own")
+    return judged(correct, answer, "own", job.truncated)
 
 
 def _read_result(result: Any) -> tuple[bool, str | None]:
@@ -123,6 +122,7 @@ def _load(name: str) -> Callable[[str, str], Any]:
 
 
 if __name__ == "__main__":
+    end_with_parent(int(sys.argv[2]))
     with Connection(int(sys.argv[1])) as parent:
         try:
             _load(sys.argv[3])

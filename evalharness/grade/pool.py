@@ -7,15 +7,19 @@ Each is fed by one thread, which sleeps in a system call unless it has jobs or v
 import signal
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
 from typing import Self
 
+from evalharness.grade.graders import BUILT_IN
 from evalharness.grade.verdict import Job, Verdict
 from evalharness.subprocesses import start_worker
+
+_Task = tuple[Job, Callable[[Verdict], None]]  # A job, and what takes its verdict.
 
 _BATCH = 64
 # A worker that uses no CPU (stopped, or swapped out) never meets its CPU limit.
@@ -35,7 +39,7 @@ class GradingPool:
     ) -> None:
         if workers < 1 or cpu_seconds <= 0:
             raise ValueError("a grading pool needs at least one worker and a positive time limit")
-        self._queue: SimpleQueue[tuple[Job, Future[Verdict]] | None] = SimpleQueue()
+        self._queue: SimpleQueue[_Task | None] = SimpleQueue()
         self._workers = [_Worker(cpu_seconds, 19 if background else 0) for _ in range(workers)]
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
@@ -64,16 +68,31 @@ class GradingPool:
         job = Job(response, gold, thinking_open, truncated, grader, tuple(choices))
         future: Future[Verdict] = Future()
         future.set_running_or_notify_cancel()
+        self._put([(job, future.set_result)])
+        return future
+
+    def map(self, jobs: Sequence[Job]) -> list[Verdict]:
+        """Wait for the verdicts of many jobs, without the cost of a future for each."""
+        done: SimpleQueue[tuple[int, Verdict]] = SimpleQueue()
+
+        def deliver(place: int, verdict: Verdict) -> None:
+            done.put((place, verdict))
+
+        self._put((job, partial(deliver, place)) for place, job in enumerate(jobs))
+        verdicts = dict(done.get() for _ in jobs)
+        return [verdicts[place] for place in range(len(jobs))]
+
+    def _put(self, tasks: Iterable[_Task]) -> None:
         with self._lock:
             if self._closed:
                 raise RuntimeError("this grading pool is closed")
-            self._queue.put((job, future))
+            for task in tasks:
+                self._queue.put(task)
             for worker in self._workers[len(self._threads) :]:
                 self._threads.append(
                     threading.Thread(target=self._feed, args=[worker], daemon=True)
                 )
                 self._threads[-1].start()
-        return future
 
     def close(self, wait: bool = True) -> None:
         """End the workers. With `wait=False`, responses not yet graded get the outcome `error`."""
@@ -95,13 +114,13 @@ class GradingPool:
     def _feed(self, worker: "_Worker") -> None:
         while batch := self._take_batch():
             verdicts = worker.grade([job for job, _ in batch])
-            for (_, future), verdict in zip(batch, verdicts, strict=True):
-                future.set_result(verdict)
+            for (_, deliver), verdict in zip(batch, verdicts, strict=True):
+                deliver(verdict)
         worker.stop()
 
-    def _take_batch(self) -> list[tuple[Job, Future[Verdict]]]:
+    def _take_batch(self) -> list[_Task]:
         """Wait for one job and add those already queued. Empty once the pool has closed."""
-        batch: list[tuple[Job, Future[Verdict]]] = []
+        batch: list[_Task] = []
         with suppress(Empty):
             while len(batch) < _BATCH:
                 item = self._queue.get(block=not batch)
@@ -109,6 +128,8 @@ class GradingPool:
                     self._queue.put(None)  # Every thread must see the end.
                     break
                 batch.append(item)
+                if item[0].grader not in BUILT_IN:
+                    break  # A user's function may take seconds, so its jobs are shared out singly.
         return batch
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 # Raise it with any change that can alter a verdict: stored runs record it.
-GRADER_VERSION = "1"
+GRADER_VERSION = "2"
 
 Outcome = Literal["correct", "wrong", "no_answer", "truncated", "timeout", "error"]
 
@@ -29,3 +29,10 @@ class Verdict:
     @property
     def correct(self) -> bool:
         return self.outcome == "correct"
+
+
+def judged(correct: bool | None, answer: str | None, rule: str, truncated: bool) -> Verdict:
+    """`correct` is None if the response gives no answer. One cut off by the cap is never wrong."""
+    if correct or truncated:
+        return Verdict("correct" if correct else "truncated", answer, rule)
+    return Verdict("no_answer" if correct is None else "wrong", answer, rule)

@@ -15,6 +15,7 @@ SCALES = {"dozen": 12, "hundred": 100} | {
     name: 1000**power
     for power, name in enumerate(["thousand", "million", "billion", "trillion"], 1)
 }
+SCALES |= {"lakh": 10**5, "crore": 10**7, "bn": 10**9, "万": 10**4, "亿": 10**8}
 _TO_NINETEEN = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen"
@@ -30,12 +31,14 @@ DENOMINATORS = {"half": 2, "halves": 2, "quarter": 4} | {
 }
 
 DOUBTS = _words("not never neither nor isn't either or maybe perhaps possibly wrong incorrect")
+DOUBTS |= _words("unlikely impossible")
 # Words that change or doubt the number beside them, and so are never dropped as a unit.
 QUALIFIERS = DOUBTS | _words(
     "no except than least most over under above below between unless negative minus plus squared "
     "cubed factorial root twice half halves third thirds fourths fifths tenths hundredths "
-    "thousandths millions billions thousands hundreds dozens mod modulo multiple multiples greater "
-    "divisible close near nearly almost"
+    "elevenths twelfths sixteenths thousandths millionths billionths "
+    "millions billions thousands hundreds dozens mod modulo multiple multiples greater "
+    "divisible close near nearly almost if"
 )
 SHORT_WORDS = _words("am an as at be by do he if in is it me my no of on or so to up we")
 
@@ -47,7 +50,8 @@ CONTRASTS = _words(
 
 # Units too short to be told from a product of variables by their spelling.
 SHORT_UNITS = _words(
-    "cm mm km kg mg ml mL ft in yd mi lb lbs oz hr hrs mph kph sq day days kWh USD"
+    "cm mm km kg mg ml mL ft in yd mi lb lbs oz hr hrs mph kph sq day days kWh USD "
+    "pts tsp tbsp mpg rpm wpm WPM KB MB GB TB"
 )
 ONE_LETTER_UNITS = _words("m g s h L")
 
@@ -64,6 +68,6 @@ def is_word(letters: str) -> bool:
     lower = letters.lower()
     if len(letters) < 3 or (letters.isupper() and len(letters) < 5):
         return letters in ("or", "OR", "AND")
-    return lower in ("day", "way", "by") or not (
+    return lower in ("day", "way", "buy", "dad", "bad", "cub") or not (
         _VARIABLES.issuperset(lower) or _VOWELS.isdisjoint(lower)
     )

@@ -9,15 +9,13 @@ from multiprocessing.connection import Connection
 
 from evalharness.grade.grader import equivalent
 from evalharness.grade.graders import BUILT_IN, find_grader
+from evalharness.grade.orphan import end_with_parent
 
 MEMORY_LIMIT = 2 << 30
 
 
-def serve(connection: Connection, parent: int, cpu_seconds: float) -> None:
-    # A process forked from the parent can hold the socket open, so its end is not enough to go by.
-    while os.getppid() == parent:
-        if not connection.poll(1):
-            continue
+def serve(connection: Connection, cpu_seconds: float) -> None:
+    while True:
         verdicts = []
         for job in connection.recv():
             if job.grader not in BUILT_IN:
@@ -39,12 +37,14 @@ def _limit_memory(limit: int | None) -> None:
 def main() -> None:
     descriptor, parent, cpu_seconds, niceness = sys.argv[1:]
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    end_with_parent(int(parent))
     _limit_memory(MEMORY_LIMIT)
-    # Load the parser first: at the lowest priority, a busy machine would take seconds over it.
-    equivalent("x+1", "1+x")
-    os.nice(int(niceness))
+    if int(niceness):
+        # Load the parser first: at the lowest priority, a busy machine would take seconds over it.
+        equivalent("x+1", "1+x")
+        os.nice(int(niceness))
     with suppress(EOFError, ConnectionError):
-        serve(Connection(int(descriptor)), int(parent), float(cpu_seconds))
+        serve(Connection(int(descriptor)), float(cpu_seconds))
 
 
 if __name__ == "__main__":

@@ -122,6 +122,42 @@ def test_a_file_that_cannot_be_graded_is_refused_and_leaves_nothing(tmp_path, ro
     assert not (tmp_path / "out").exists()
 
 
+def test_a_reply_in_parts_is_read_without_its_thinking(tmp_path):
+    parts = [{"type": "text", "text": "So\n#### 2"}, {"type": "thinking", "thinking": r"\boxed{3}"}]
+    rows = [{"gold": 2, "response": [{"role": "assistant", "content": parts}]}]
+
+    run = graded(jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "out")
+
+    assert column(run, "answer") == ["2"]
+
+
+def test_a_files_choices_reach_the_letter_grader(tmp_path, capsys):
+    rows = [{"target": "B", "output": "The answer is steam.", "choices": ["ice", "steam"]}]
+
+    run = graded(jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "out", "grader=letter")
+
+    assert column(run, "outcome") == ["correct"]
+    assert "column 'output' against 'target'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "advice"),
+    [
+        ("a.csv", "gold;response\n0,5;A: 0.5\n1,250;A: 1250\n", "write 0.5 or 0, 5"),
+        (
+            "a.jsonl",
+            '{"gold": ["5", "five"], "response": "A: 5"}\n{"gold": ["5"], "response": "A: 5"}',
+            "gold_column=gold.0",
+        ),
+    ],
+)
+def test_an_ambiguous_gold_is_no_wrong_answer(tmp_path, capsys, name, text, advice):
+    (tmp_path / name).write_text(text)
+
+    assert column(graded(tmp_path / name, tmp_path / "out"), "outcome") == ["error", "correct"]
+    assert advice in capsys.readouterr().err
+
+
 def test_a_run_is_graded_again_into_a_new_folder(tmp_path, capsys):
     old = graded(jsonl(tmp_path / "rows.jsonl", ROWS), tmp_path / "old")
     old.samples[0].update(outcome="wrong", correct=False, response_token_ids=[1, 2])

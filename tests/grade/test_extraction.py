@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from evalharness.grade import grade
@@ -176,6 +178,25 @@ def test_a_mention_or_hedge_does_not(response, gold):
     verdict = grade(response, gold)
 
     assert verdict.outcome in ("wrong", "no_answer"), verdict
+
+
+def written_cases():
+    for line in Path(__file__).with_name("responses.txt").read_text("utf-8").split("\n"):
+        if line and not line.startswith("#"):
+            gold, _, response = line[2:].partition(" | ")
+            yield response.replace("⏎", "\n"), gold, line[0] == "+"
+
+
+def test_responses_as_models_write_them():
+    cases = list(written_cases())
+
+    mistakes = [
+        (response, gold, verdict)
+        for response, gold, is_right in cases
+        if (verdict := grade(response, gold)).correct != is_right or verdict.outcome == "error"
+    ]
+
+    assert cases and mistakes == []
 
 
 def test_thinking_that_the_prompt_opened():

@@ -51,6 +51,7 @@ FILLERS = [
     "#",
 ]
 FILLERS += ["\nQuestion:", "</think>", "<answer>", "a ", "*", "\n\nFind the ", "So ", "\\begin{a}"]
+FILLERS += ["```python\n", "1\n\nHow many of them are left?", "1 + 1 = 2 in 3 ", "<|im_end|>"]
 
 
 @pytest.fixture(scope="module")

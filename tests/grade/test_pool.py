@@ -10,6 +10,7 @@ import pytest
 
 from evalharness.grade import grade
 from evalharness.grade.pool import GradingPool
+from evalharness.grade.verdict import Job
 
 ROOT = Path(__file__).parents[2]
 RIGHT = r"\boxed{\sqrt{8}}", r"2\sqrt2"
@@ -40,6 +41,13 @@ def test_verdicts_are_those_of_grade(count):
     expected = [grade(r, g, thinking_open=o, truncated=t) for r, g, o, t in jobs]
     assert [future.result(0) for future in futures] == expected
     assert not workers()
+
+
+def test_map_keeps_the_order_of_its_jobs():
+    jobs = [Job(f"A: {n}", "1", False, False, "math", ()) for n in range(500)]
+
+    with GradingPool(3, background=False) as pool:
+        assert [verdict.answer for verdict in pool.map(jobs)] == [str(n) for n in range(500)]
 
 
 def test_a_worker_starts_on_demand_at_the_lowest_priority_without_torch():
@@ -121,12 +129,22 @@ print({"torch", "sympy", "mpmath", "lark", "hydra", "numpy"} & sys.modules.keys(
     assert run_script(tmp_path, source).communicate(timeout=60)[0] == "True True\nset()\n"
 
 
-def test_no_worker_outlives_a_killed_parent(tmp_path):
-    source = """
+@pytest.mark.parametrize(
+    "work",
+    [
+        'print(pool.submit("3", "3").result().correct, flush=True)',
+        'pool.submit("3", "3", grader="stuck.py:check")',
+    ],
+    ids=["idle", "stuck"],
+)
+def test_no_worker_outlives_a_killed_parent(tmp_path, work):
+    stuck = "import time\ndef check(*_):\n    print(True, flush=True)\n    time.sleep(60)"
+    (tmp_path / "stuck.py").write_text(stuck)
+    source = f"""
 import time
 from evalharness.grade.pool import GradingPool
 pool = GradingPool()
-print(pool.submit("3", "3").result().correct, flush=True)
+{work}
 time.sleep(60)
 """
     with run_script(tmp_path, source) as parent:

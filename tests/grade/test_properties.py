@@ -113,7 +113,7 @@ def test_golds_as_datasets_store_them():
 
     assert all(verdict.correct for verdict in grade_batch(["A: 18"] * 5, golds))
     assert grade("A: 0.00001", 1e-5).correct
-    assert grade("A: 1", " ").outcome == "error"
+    assert grade("A: 1", " ").outcome == grade("A: 1", float("nan")).outcome == "error"
     with pytest.raises(ValueError, match="1 responses but 2 golds"):
         grade_batch(["a"], ["1", "2"])
     with pytest.raises(TypeError, match="list"):

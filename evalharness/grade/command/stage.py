@@ -13,15 +13,14 @@ from evalharness.grade.command.settings import GradeConfig
 from evalharness.grade.command.table import Sample, read_table
 from evalharness.grade.graders import BUILT_IN, check_grader
 from evalharness.grade.pool import GradingPool
-from evalharness.grade.verdict import GRADER_VERSION
+from evalharness.grade.verdict import GRADER_VERSION, Job
 from evalharness.report import terminal
 from evalharness.report.page import write_run_page
 from evalharness.results.files import claimed_folder, write_text
 from evalharness.results.run_folder import Run, find_runs, read_run, read_summary, write_run
 from evalharness.results.summary import grader_facts, scores
 
-_ROWS_A_WORKER = 5000  # Fewer are graded in less time than a second worker saves.
-_ROWS_IN_FLIGHT = 20_000
+_ROWS_A_WORKER = 2000  # Fewer are graded in less time than a second worker saves.
 _LINES_SHOWN = 20
 _NO_RESPONSES = "it was scored by likelihood, so it has no responses"
 
@@ -36,14 +35,18 @@ def grade_input(config: GradeConfig) -> bool:
         raise UserError(f"{source} holds no finished run. Give input= a run folder or a file.")
     graders = _graders(runs, config)
     labels = ["regraded", source.resolve().name]
-    with claimed_folder(config.runs, config.out, labels, repr(config)) as folder:
+    rows = sum(sum(read_summary(run).get("outcomes", {}).values()) for run in graders)
+    with (
+        claimed_folder(config.runs, config.out, labels, repr(config)) as folder,
+        _pool(rows, config) as pool,
+    ):
         complete = [
-            _regrade(read_run(run), folder / run.relative_to(source), grader, config)
+            _regrade(read_run(run), folder / run.relative_to(source), grader, pool, config)
             for run, grader in graders.items()
         ]
-    skipped = [f"Skipped {run}: {_NO_RESPONSES}." for run in runs if run not in graders]
-    for line in skipped:
-        terminal.console(True).print(terminal.printable(line), soft_wrap=True)
+    for run in runs:
+        if run not in graders:
+            _say(f"Skipped {run}: {_NO_RESPONSES}.", stderr=True)
     return all(complete)
 
 
@@ -70,26 +73,28 @@ def _graders(runs: list[Path], config: GradeConfig) -> dict[Path, str]:
 
 def _grade_file(path: Path, config: GradeConfig) -> bool:
     grader = check_grader(config.grader or "math")
-    samples, faults = read_table(path, config)
+    samples, faults, columns = read_table(path, config)
     with claimed_folder(config.runs, config.out, ["graded", path.stem], repr(config)) as folder:
-        _grade([sample for sample in samples if sample["outcome"] is None], grader, config)
+        with _pool(len(samples), config) as pool:
+            _grade([sample for sample in samples if sample["outcome"] is None], grader, pool)
         totals = scores(samples, greedy=False, grader=grader)
         summary = {"model": path.stem, "dataset": "graded file", "prompt": "unknown", **totals}
         summary |= {"total_problems": totals["problems"], **_provenance(path, samples, grader)}
         run = _write(folder, config, summary, samples)
         terminal.show_result(run)
+        _say(f"Graded the column {columns['response']!r} against {columns['gold']!r}.")
         if faults:
             write_text(folder / "bad_rows.txt", "\n".join(faults) + "\n")
             _show_some(faults, folder / "bad_rows.txt", stderr=True)
     return bool(summary["complete"])
 
 
-def _regrade(old: Run, folder: Path, grader: str, config: GradeConfig) -> bool:
+def _regrade(old: Run, folder: Path, grader: str, pool: GradingPool, config: GradeConfig) -> bool:
     if not old.samples or not {"id", "response", "gold"} <= old.samples[0].keys():
         raise UserError(f"{old.folder} has no samples with an id, a response and a gold.")
     samples = [dict(sample) for sample in old.samples]
     # A request that failed has no response, and must not become a wrong answer.
-    _grade([one for one in samples if not _never_answered(one)], grader, config)
+    _grade([one for one in samples if not _never_answered(one)], grader, pool)
     changes = [
         {key: new.get(key) for key in ("id", "sample", "gold", "answer", "outcome", "rule")}
         | {"old_outcome": before.get("outcome"), "old_answer": before.get("answer")}
@@ -121,34 +126,32 @@ def _never_answered(sample: Sample) -> bool:
     return sample.get("finish_reason") == "error" or sample.get("rule") == "bad_row"
 
 
-def _grade(samples: list[Sample], grader: str, config: GradeConfig) -> None:
+def _pool(rows: int, config: GradeConfig) -> GradingPool:
+    enough = min(8, os.cpu_count() or 1, 1 + rows // _ROWS_A_WORKER)
+    return GradingPool(enough if config.workers == "auto" else config.workers, background=False)
+
+
+def _grade(samples: list[Sample], grader: str, pool: GradingPool) -> None:
     """Fill in each sample's verdict."""
-    most = min(8, os.cpu_count() or 1, 1 + len(samples) // _ROWS_A_WORKER)
-    with GradingPool(
-        most if config.workers == "auto" else config.workers, background=False
-    ) as pool:
-        for start in range(0, len(samples), _ROWS_IN_FLIGHT):
-            batch = samples[start : start + _ROWS_IN_FLIGHT]
-            futures = [
-                pool.submit(
-                    sample["response"] or "",
-                    sample["gold"] or "",
-                    thinking_open=bool(sample.get("thinking_open")),
-                    truncated=sample.get("finish_reason") == "length",
-                    grader=grader,
-                    choices=_choices(sample),
-                )
-                for sample in batch
-            ]
-            for sample, future in zip(batch, futures, strict=True):
-                verdict = future.result()
-                sample.update(answer=verdict.answer, correct=verdict.correct)
-                sample.update(outcome=verdict.outcome, rule=verdict.rule)
+    jobs = [
+        Job(
+            sample["response"] or "",
+            sample["gold"] or "",
+            bool(sample.get("thinking_open")),
+            sample.get("finish_reason") == "length",
+            grader,
+            _choices(sample),
+        )
+        for sample in samples
+    ]
+    for sample, verdict in zip(samples, pool.map(jobs), strict=True):
+        sample.update(answer=verdict.answer, correct=verdict.correct)
+        sample.update(outcome=verdict.outcome, rule=verdict.rule)
 
 
-def _choices(sample: Sample) -> list[str]:
+def _choices(sample: Sample) -> tuple[str, ...]:
     choices = sample.get("choices")
-    return [as_text(choice) for choice in choices] if isinstance(choices, list) else []
+    return tuple(map(as_text, choices)) if isinstance(choices, list) else ()
 
 
 def _provenance(source: Path, samples: list[Sample], grader: str) -> dict[str, Any]:
@@ -176,4 +179,8 @@ def _write(
 def _show_some(lines: list[str], whole: Path, stderr: bool = False) -> None:
     more = [f"and {len(lines) - _LINES_SHOWN:,} more in {whole}"] * (len(lines) > _LINES_SHOWN)
     for line in lines[:_LINES_SHOWN] + more:
-        terminal.console(stderr).print(terminal.printable(line), soft_wrap=True)
+        _say(line, stderr)
+
+
+def _say(line: str, stderr: bool = False) -> None:
+    terminal.console(stderr).print(terminal.printable(line), soft_wrap=True)

@@ -1,5 +1,6 @@
 """Another tool's file of responses, as samples in the columns of a run."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,11 +22,12 @@ _USUAL_NAMES = {
     "finish_reason": "finish_reason stop_reason",
     "thinking_open": "thinking_open",
 }
+_COMMA_DECIMAL = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 _CUT_OFF = ("length", "max_tokens")
 
 
-def read_table(path: Path, config: GradeConfig) -> tuple[list[Sample], list[str]]:
-    """The samples, and a message for each bad row, which stays among them as an `error`."""
+def read_table(path: Path, config: GradeConfig) -> tuple[list[Sample], list[str], dict[str, str]]:
+    """The samples, a message for each bad row (kept among them as an `error`), and the columns."""
     wanted = {role: names.split() for role, names in _USUAL_NAMES.items()}
     chosen = {
         "response": config.response_column,
@@ -46,7 +48,7 @@ def read_table(path: Path, config: GradeConfig) -> tuple[list[Sample], list[str]
             faults.append(f"{path}, {row.place}: {fault}")
             blank = {"id": row.place, "sample": 0, "response": "", "gold": "", "answer": None}
             samples.append(blank | {"correct": False, "outcome": "error", "rule": "bad_row"})
-    return samples, faults
+    return samples, faults, columns
 
 
 class _Problems:
@@ -94,9 +96,9 @@ def _find_columns(
     return columns
 
 
-def _cell(row: Row, column: str | None) -> Any:
-    if column is None or column in row.values:
-        return row.values.get(column or "")
+def _cell(row: Row, column: str) -> Any:
+    if column in row.values:
+        return row.values[column]
     value: Any = row.values
     for key in column.split("."):
         if isinstance(value, list):
@@ -108,7 +110,10 @@ def _cell(row: Row, column: str | None) -> Any:
 def _responses(value: Any) -> list[str]:
     """A cell's responses: text, a list of several, or a chat that ends with one."""
     if isinstance(value, dict) and "content" in value:
-        return [as_text(value["content"])]
+        content = value["content"]
+        if isinstance(content, list):  # Parts, of which thinking and tool calls have no text.
+            return ["".join(as_text(p.get("text") if isinstance(p, dict) else p) for p in content)]
+        return [as_text(content)]
     if isinstance(value, list):
         is_chat = all(isinstance(item, dict) and "role" in item for item in value)
         return [text for item in (value[-1:] if is_chat else value) for text in _responses(item)]
@@ -123,8 +128,14 @@ def _gold(value: Any) -> str:
 def _fault(row: Row, columns: dict[str, str]) -> str | None:
     if _cell(row, columns["response"]) in (None, []):
         return f"no value for '{columns['response']}'"
-    if not _gold(_cell(row, columns["gold"])):
+    gold = _cell(row, columns["gold"])
+    if gold == [] or not _gold(gold):
         return f"no value for '{columns['gold']}'"
+    if isinstance(gold, list) and len(gold) > 1 and isinstance(gold[0], str):
+        return f"several golds; choose one, as in gold_column={columns['gold']}.0"
+    if row.semicolons and _COMMA_DECIMAL.fullmatch(text := _gold(gold)):
+        number, pair = text.replace(",", "."), text.replace(",", ", ")
+        return f"the gold {text} may be a decimal or a list; write {number} or {pair}"
     try:
         "".join([*row.values, *map(as_text, row.values.values())]).encode()
     except UnicodeEncodeError:
@@ -132,11 +143,15 @@ def _fault(row: Row, columns: dict[str, str]) -> str | None:
     return None
 
 
+def _are_choices(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(choice, str) for choice in value)
+
+
 def _samples(
     row: Row, columns: dict[str, str], number: int, problems: _Problems, thinking_open: bool
 ) -> Iterator[Sample]:
     def text_of(role: str) -> str:
-        return as_text(_cell(row, columns.get(role))).strip()
+        return as_text(_cell(row, columns[role])).strip() if role in columns else ""
 
     gold, problem = _gold(_cell(row, columns["gold"])), text_of("problem").replace("\r\n", "\n")
     known: Sample = {}
@@ -147,7 +162,7 @@ def _samples(
     if thinking_open or text_of("thinking_open").lower() in ("true", "1"):
         known["thinking_open"] = True
     others = {
-        own_column(name): value
+        "choices" if name == "choices" and _are_choices(value) else own_column(name): value
         for name, value in row.values.items()
         if name not in columns.values()
     }

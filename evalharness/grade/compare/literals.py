@@ -5,6 +5,7 @@ Each `same_` comparison gives None unless the answers are of its kind.
 
 import re
 from fractions import Fraction
+from math import gcd
 
 from evalharness.grade.vocabulary import CONTRASTS, NUMBERS
 
@@ -17,7 +18,11 @@ _CHOICE = re.compile(
     r"(?:(?i:option|choice|answer:?) )?(?:\( ?([A-Ja-j]) ?\)"
     r"|([A-J])(?: ?[.):]| -(?= [A-Za-z]{3})|$)|([a-e])\)?$)(.*)"
 )
-_OTHER_CHOICE = re.compile(r"\([A-J]\)|\b[A-J]\)|(?:\b(?:or|and)|[,/&]) ?[B-J]\b|\b(?:or|and) A$")
+# After a letter: another letter, a denial, or a sign that makes it a variable, as in (a)+1.
+_OTHER_CHOICE = re.compile(
+    r"\([A-J]\)|\b[A-J]\)|(?:\b(?:or|and)|[,/&]) ?[B-J]\b|\b(?:or|and) A$|\bor (?:\w+ )?\([a-j]\)"
+    r"|^ is (?:wrong|incorrect)|^[+*/^]"
+)
 _CLOCK = re.compile(r"(\d\d?)(?: ?: ?([0-5]\d))?(?: ?([ap])\.? ?m| o'clock)?", re.IGNORECASE)
 _WITH_SECONDS = re.compile(r"\d\d?:[0-5]\d:[0-5]\d")
 _BASE = re.compile(
@@ -59,7 +64,9 @@ def same_time(answer: str, gold: str) -> bool | None:
     a, b = _CLOCK.fullmatch(answer), _CLOCK.fullmatch(gold)
     if not (a and b):
         times = [time for time in (a, b) if time and time[2] and int(time[1]) < 24]
-        return False if times and not all(":" in text for text in (answer, gold)) else None
+        # A gold ratio is in its lowest terms, so a gold of 10:30 is a time, and is not 1:3.
+        is_ratio = ":" in answer and ":" in gold and not (b and gcd(int(b[1]), int(b[2] or 0)) > 1)
+        return False if times and not is_ratio else None
     if not (a[3] or b[3] or (a[2] and b[2])):
         return None
     hours = [int(time[1]) for time in (a, b)]

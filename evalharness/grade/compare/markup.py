@@ -9,11 +9,12 @@ _SYMBOLS = {
     **dict.fromkeys("−–—‐‑‒", "-"),
     **dict.fromkeys("×·⋅∙∗", "*"),
     **dict.fromkeys("÷⁄∕", "/"),
-    **dict.fromkeys('€£¥₹"“”`\u200b\ufeff', ""),
+    **dict.fromkeys('€£¥₹¢∴"“”`\u200b\ufeff', ""),
     **dict.fromkeys("º˚", "°"),
     **{"、": ",", "。": ".", "’": "'", "⟨": "(", "⟩": ")", "∣": "|", "~": " "},
 }
 _COMMANDS = {
+    "∉": "notin", "∜": "sqrt[4]",
     "π": "pi", "√": "sqrt", "∛": "cbrt", "∞": "infty", "±": "pm", "∓": "mp", "≤": "le", "⩽": "le",
     "≥": "ge", "⩾": "ge", "≠": "ne", "≈": "approx", "∪": "cup", "∩": "cap", "∈": "in",
     "∖": "setminus", "∅": "emptyset", "ℝ": "reals", "⌊": "lfloor", "⌋": "rfloor", "⌈": "lceil",
@@ -24,7 +25,9 @@ _UNICODE = str.maketrans(_SYMBOLS | {sign: rf"\{name} " for sign, name in _COMMA
 
 _SYNONYMS = {
     "": "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr displaystyle textstyle "
-    "rm bf it mathbf boldsymbol bm mathit vec boxed fbox underline angle triangle euro pounds",
+    "rm bf it mathbf boldsymbol bm mathit vec boxed fbox underline angle triangle euro pounds "
+    "small large Large LARGE huge Huge checkmark therefore",
+    "i": "imath",
     " ": "quad qquad enspace thinspace space",
     "*": "cdot times ast",
     "/": "div",
@@ -37,7 +40,7 @@ _SYNONYMS = {
     "°": "degree textdegree",
     r"\{": "lbrace",
     r"\}": "rbrace",
-    r"\frac": "dfrac tfrac cfrac nicefrac",
+    r"\frac": "dfrac tfrac cfrac nicefrac sfrac",
     r"\binom": "dbinom tbinom",
     r"\le": "leq leqslant",
     r"\ge": "geq geqslant",
@@ -62,9 +65,14 @@ _REWRITES = [
     for pattern, replacement in [
         (r"\\\\(?:\[\d\w*\])?", r" \\cr "),
         (r"(?<=\d)(?:,\\!\s*|\{,\}\s*|\\[, ]| )(?=\d{3}(?![\d/]))", "\0"),
-        (r"\\[$%!()[\]]|[$%]|\\(?:left|right)\.|\\(?:text)?color\{\w+\}", ""),
-        (r"\\[,;: \n]", " "),
-        (r"\{([:.])\}", r"\1"),
+        (r"\\(?:left|right)\.|\\(?:(?:text)?color|[hv]?phantom|hspace)\{[^{}]*\}", ""),
+        (r"(\$[\d.]+) ?(?:M\b|\\text\{ ?M\})", r"\1 million"),
+        (r"(\$[\d.]+) ?(?:B\b|\\text\{ ?B\})", r"\1 billion"),
+        (r"(?:\bUS)?\\?\$|\\[!()[\]]|\bRs\.?(?= ?[\d}])", ""),
+        (r"\\?%|\\[,;: \n]", " "),
+        (r"\\&", ","),
+        (r"(?<=[\d}]) ?\\q?quad ?(?=[a-z](?:_\d)? ?=)", ", "),
+        (r"\{([:.])\}(?=\d)", r"\1"),
         (r"\\(?:begin|end)\{(?:cases|aligned|align\*?|gathered)\}", _ROWS_ARE_ITEMS),
         (r"\\mathbb\s*\{?R\}?|\\R\b", r"\\reals "),
         (r"\\mathbb\s*\{?Z\}?", "Z"),
@@ -76,6 +84,7 @@ _REWRITES = [
         (r">=", r"\\ge "),
         (r"\+/-", r"\\pm "),
         (r"\\not\s*=| != ", r"\\ne "),
+        (r"^\^\{(\d)\}\\sqrt ", r"\\sqrt[\1]"),
     ]
 ]
 

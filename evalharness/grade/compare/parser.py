@@ -69,8 +69,11 @@ class _Unreadable(Exception):
 
 def parse(tokens: tuple[str, ...]) -> Node | None:
     """The tree of an answer, or None if it is not maths that we read."""
+    text = " ".join(tokens)
+    if text.isascii() and text.isdigit():
+        return number(text)
     try:
-        tree = _parser().parse("{ " + " ".join(tokens) + " }")
+        tree = _parser().parse(f"{{ {text} }}" if r"\over" in text or r"\choose" in text else text)
     except (LarkError, _Unreadable):
         return None
     assert isinstance(tree, Node)

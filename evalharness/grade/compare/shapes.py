@@ -257,8 +257,12 @@ def _result_of(relation: Node) -> Node | None:
     left, right = relation.parts[0], relation.parts[-1]
     if set(relation.text.split()) != {"="} or right.variables():
         return None
-    plain = right != number(0) and all(node.kind != "number" for node in left.walk())
-    return right if plain or len(relation.parts) > 2 or not left.variables() else None
+    names = left.variables()
+    # 100a + b is a quantity that was asked for; 2x + 3y is half of a line's equation.
+    is_asked = len(names) > 1 and names.isdisjoint("xyz")
+    is_plain = left.kind != "negative" and all(node.kind != "number" for node in left.walk())
+    is_result = right != number(0) and (is_asked or is_plain)
+    return right if is_result or len(relation.parts) > 2 or not names else None
 
 
 def _is_sequence(node: Node) -> bool:

@@ -13,13 +13,17 @@ from evalharness.grade.compare.literals import (
 from evalharness.grade.compare.markup import TEXT_MARK, strip_markup
 from evalharness.grade.compare.tokens import tokenize
 from evalharness.grade.compare.tree import Node
+from evalharness.grade.compare.units import as_share, restatements, units_differ
 
 LONGEST_ANSWER = 2000  # Characters. A longer answer must match its gold letter for letter.
 MOST_BRACES = 300
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
-_OPTION_LABEL = re.compile(r'\( ?"?[A-E] ?\):? (?=[-\d\\])')
+_OPTION_LABEL = re.compile(r'(?:\( ?"?[A-E] ?\):?|"?[A-E][.)]) (?=[-\d\\])')
 _MAY_BE_LIST = re.compile(r"\d,[1-9]\d\d")
+_MULTIPLE = re.compile(r"\d[A-Za-z](?:\^\{?\d\}?)?")
+_DENIALS = frozenset(['"no', '"not'])
+_OTHER_SIGNS = frozenset([",", "<", ">", r"\le", r"\ge", r"\ne", r"\lor", r"\not"])
 _LITERALS = (("choice", same_choice), ("time", same_time), ("base", same_in_base))
 
 
@@ -32,8 +36,20 @@ def compare(answer: str, gold: str) -> tuple[bool, str]:
         return False, "number"
     if any(len(text) > LONGEST_ANSWER or text.count("{") > MOST_BRACES for text in (answer, gold)):
         return False, "too_long"
+    same, rule = _compare_values(_stripped(answer), _stripped(gold))
+    if same:
+        return (False, "unit") if units_differ(answer, gold) else (True, rule)
+    if any(compare(measure, gold)[0] for measure in restatements(answer)):
+        return True, "unit"
+    # A gold of 1 or more is a number of percent far more often than it is a share.
+    if (share := as_share(answer, gold)) and 0 < (
+        rational(_tokens(_stripped(gold), True)) or 0
+    ) < 1:
+        return _compare_values(_stripped(share), _stripped(gold))[0], "percent"
+    return False, rule
 
-    answer, gold = _stripped(answer), _stripped(gold)
+
+def _compare_values(answer: str, gold: str) -> tuple[bool, str]:
     plain = answer.replace(TEXT_MARK, ""), gold.replace(TEXT_MARK, "")
     for rule, same_literal in _LITERALS:
         if (same := same_literal(*plain)) is not None:
@@ -44,6 +60,8 @@ def compare(answer: str, gold: str) -> tuple[bool, str]:
         return False, "text"
     if (label := _OPTION_LABEL.match(answer)) and not _OPTION_LABEL.match(gold):
         answer = answer[label.end() :]
+    if _MULTIPLE.fullmatch(gold) and answer.replace(" ", "", 1) == gold:
+        return True, "text"  # "2 m" is no length if the gold is 2m.
 
     same, rule = _compare_tokens(_tokens(answer, True), _tokens(gold, True))
     if not same and "," in answer and "," in gold:
@@ -69,7 +87,14 @@ def _compare_tokens(answer: tuple[str, ...], gold: tuple[str, ...]) -> tuple[boo
     value, gold_value = rational(answer), rational(gold)
     if value is not None and gold_value is not None:
         return value == gold_value, "number"
+    if "=" in answer and not _DENIALS.isdisjoint({*answer} - {*gold}):
+        return False, "text"
     tree, gold_tree = _tree(answer), _tree(gold)
+    if tree is None and answer.count("=") == 1 and _OTHER_SIGNS.isdisjoint(answer):
+        # The left side, such as \det(A) or a limit, only names the value.
+        value_alone = answer[answer.index("=") + 1 :]
+        if "=" not in gold and value_alone != ("0",):
+            return _compare_tokens(value_alone, gold)
     if tree is None or gold_tree is None:
         return _spelling(answer) == _spelling(gold), "text"
 

@@ -40,7 +40,7 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r'(?i)^"?(?:(?:the|final) "?)*answer(?: "?is:?| ?:)', ""),
-        (r'(?i)^(?:\\approx|"?(?:about|approximately|exactly|only)\b)', ""),
+        (r'(?i)^(?:=|\\approx|"?(?:about|approximately|exactly|only)\b)', ""),
         (r'\((?:\\approx|\s*"?(?:about|approx\w*)\b)[^()]*\)$', ""),
         (r'\(\s*("?or\b[^()]*)\)$', r" \1"),
         (r'(?<=\d) +\(((?: ?"?[A-Za-z]{4,})+) ?\)$', r" \1"),
@@ -65,9 +65,22 @@ _REWRITES = [
         (r"(?<![\\A-Za-z])([A-Za-z]{3,}) ?:(?= ?[-\d\\(])", r"\1="),
         (r'(?i)\b(m(?:ax|in)imum)(?: "?value)?(?: "?of)? (?=[-\d\\])', r"\1="),
         (r'(?i)(?<![\\a-z])"?(max|min) ?=|\\(max|min) ?=', r'"\1\2imum='),
-        (r'(?:[,(]| "?(?:for|where)) ?[kn] ?\\in ?"?Z ?\)?$', ""),
+        (r'^((?:(?![<>]|\\[lg]e).)*?)(?:[,(]| "?(?:for|where)) ?[kn] ?\\in ?"?Z ?\)?$', r"\1"),
+        (r"^(?:[A-Za-z] ?\\equiv ?)?(\d+) ?\\pmod ?\{?\d+\}?$", r"\1"),
+        (r"^(?:[fgh]\^\{-1\} ?\(x\)|\\frac\{dy\}\{dx\}) ?=", "f(x)="),
+        (r"(?<=\d)(?: x |x)(?=\d)", "*"),
+        (r"^<(?=[^<>]*,)([^<>]*)>$", r"(\1)"),
+        (r"^([a-z]) ?\\notin", r"\1\\in\\reals\\setminus"),
+        (r"\\reals ?\^\{?\+\}?", r"(0,\\infty)"),
+        (r'(?i)^"?all "?real(?:s| "?numbers) "?except (-?\d+)$', r"x\\ne \1"),
+        (r'\\frac\{ ?("[A-Za-z]+) ?\}\{ ?("[A-Za-z]+) ?(?:\^\{?2\}?)?\}$', r" \1/\2"),
+        (r'(?<=\d) ?/ ?(?="[a-z]{3,}$|(?:hour|day|week|month|year)$)', ' "per '),
+        (r"(?<=[a-z]{3})'s?(?= )|\b[A-Z]-(?=\"?[a-z]{4})", ""),
+        (r'"?(?:third|[a-z]+th)[ -]"?(?=grader)|(?<=[a-z]{2})\.(?= ?\^)', ""),
+        (r'(?<=\d) "[kK]$', "*1000"),
         (r'^(\d+) "?to (\d+)$', r"\1:\2"),
-        (r"^[A-Z](?=\([^()=]*,[^()=]*\)$)|(?<=\))\^\{?(?:T|\\top)\}?$|(?<=\d) \\Omega$", ""),
+        (r"^[A-Z](?=\([^()=]*,[^()=]*\)$)|(?<=\d) \\Omega$", ""),
+        (r"^([^&]*\))\^\{?(?:T|\\top)\}?$", r"\1"),
         (r"(?<=[a-z]{2})/(?=[hs]\b)", '/"'),
         (r"\\begin\{array\}\{[^{}]*\}", r"\\begin{matrix}"),
         (r"\\(begin|end)\{(?:[pb]?matrix|array|smallmatrix)\}", r"\\\1{matrix}"),
@@ -166,7 +179,7 @@ def _append(tokens: list[str], piece: str) -> None:
         tokens[0] = str(int(previous) + NUMBERS[lower])
     elif len(tokens) == 1 and previous.isdigit() and _denominator(lower):
         tokens += ["/", str(_denominator(lower))]
-    elif letters in ("min", "sec") and previous[:1].isdigit():
+    elif letters in ("min", "sec") and (previous[:1].isdigit() or previous in ("/", '"per')):
         tokens.append(TEXT_MARK + letters)  # A unit, or a function if more follows.
     elif letters in MATHS_NAMES:
         tokens.append("\\" + letters)
@@ -224,6 +237,7 @@ def _ends_value(token: str) -> bool:
 
 
 def _unit_end(tokens: list[str], position: int) -> int:
+    start = position
     while position < len(tokens):
         ahead = "".join(tokens[position : position + 5])
         if ahead.startswith('"times"the'):
@@ -231,7 +245,9 @@ def _unit_end(tokens: list[str], position: int) -> int:
         token = tokens[position]
         is_unit = token[0] == TEXT_MARK and token[1:] not in _NOT_UNITS
         squares_unit = token == '"squared' and tokens[position - 1][0] == TEXT_MARK
-        if is_unit or squares_unit or re.match(r'[/*]"', ahead):
+        # "left over" and "more points than Ann" leave the number as it is; "more than" does not.
+        is_idle = position - start >= {'"over': 1, '"than': 2}.get(token, len(tokens))
+        if is_unit or squares_unit or is_idle or re.match(r'[/*]"', ahead):
             position += 1
         elif power := re.match(r"\^(?:[23](?!\d)|\{-?[123]\})", ahead):
             position += len(power[0])

@@ -2,32 +2,39 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-z])")
 _MOST_BOXES = 64
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-_OPENING = re.compile(r"\s{0,20}\{")
+_OPENING = re.compile(r"(?:\[[^][]{0,20}\])?\s{0,20}\{")
+# The prompt's own words, said back: "put your final answer within \boxed{}".
+_INSTRUCTION = re.compile(
+    r"\b(?:within|inside|in|into|using|form|format)(?: an?| the)?:? \W{0,3}\Z"
+)
+_BLANK = re.compile(r"[ .]*|(?:your |final )*answer")
 _UNBRACED = re.compile(r" ?(-?\d+(?:\.\d+)?(?:/\d+)?)(?=[$\s]|[.,](?!\d)|\\[)\]]|$)|\(([^()]+)\)")
 
 _MARKUP = re.compile(r"\\(?:text\w*|mbox|q?quad)|\\[][(),;! ]|[$*{}~]")
 _LABEL = r"(?:(?:\\?[A-Za-z]+(?:_ ?\w+)? ?(?:\(\w+\))?|\([\w, ]+\)) ?=)?"
-_JOINER = re.compile(rf"(?:[,;]|,? ?(?:and|&)) ?{_LABEL}")
+_JOINER = re.compile(rf"(?:[,;/]|,? ?(?:and|&)) ?{_LABEL}")
+_NAME = re.compile(r"(\\?[A-Za-z]+)(?:_ ?\w+)? ?= ?\Z")
 _HEDGE = re.compile(
     r"(?:^|^[^.\n]*\W|[.\n] ?)(?:or|alternatively)\b,?"
     r"(?: (?:else|maybe|perhaps|possibly|even|also|it|is|could|might|may|be|equivalently),?)* ?"
     + _LABEL
-    + "$",
+    + r"$|^[;, (]*(?:but )?if\b[^.\n]*$",
     re.IGNORECASE,
 )
 _UNBOXED_HEDGE = re.compile(
-    r"(?:[$, ]|\\\)){1,4}or (?:maybe |perhaps |possibly )?\$?(-?\d+)\$?(?:\.(?!\d)|\n|\Z)"
+    r"(?:[$,( ]|\\\)){1,4}or (?:maybe |perhaps |possibly )?\$?(-?\d+)\$?(?:\.(?!\d)|[\n)]| if |\Z)"
 )
+_HEDGE_BEFORE = re.compile(r"answer is (?:either )?\$?(-?\d+)\$? or \W{0,3}\Z")
+_APPROXIMATELY = re.compile(r",? ?(?:\\approx|≈|\(?or (?:about|approximately))")
 _REVISION = re.compile(
     r"\b(?:wait|actually|but|however|correct\w*|wrong|mistake|error|instead|no|not|final|oops"
-    r"|rather|reject\w*|extraneous|so|thus|therefore|hence)\b",
+    r"|rather|reject\w*|extraneous|fail\w*|discard\w*|invalid|only|so|thus|therefore|hence)\b",
     re.IGNORECASE,
 )
 _LONGEST_GAP = 120
@@ -58,7 +65,7 @@ def last_boxes(text: str) -> list[Box]:
             boxes.append(Box(start, bare.end(), bare[1] or bare[2]))
         elif match.end() == len(text):
             boxes.append(Box(start, match.end(), None))
-    return boxes
+    return [box for box in boxes if not _is_instruction(text, box)]
 
 
 def final_group(text: str, boxes: list[Box], *, loosely: bool = False) -> str:
@@ -68,36 +75,53 @@ def final_group(text: str, boxes: list[Box], *, loosely: bool = False) -> str:
     """
     parts = [(boxes[-1].content or "").strip()]
     for later, earlier in pairwise(reversed(boxes)):
-        if later.start - earlier.end > _LONGEST_GAP or not earlier.content:
-            break
-        gap = re.sub(r"[^\S\n]+", " ", _MARKUP.sub(" ", text[earlier.end : later.start])).strip()
-        if _HEDGE.search(gap):
-            separator = r" \text{ or } "
-        elif _JOINER.fullmatch(" ".join(gap.split())) or (loosely and not _REVISION.search(gap)):
-            separator = ", "
-        else:
+        if not earlier.content or not (separator := _separator(text, earlier, later, loosely)):
             break
         parts += [separator, earlier.content.strip()]
     if len(set(parts[::2])) == 1:
         parts = parts[:1]
-    if other := _UNBOXED_HEDGE.match(text, boxes[-1].end):
+    if other := _UNBOXED_HEDGE.match(text, boxes[-1].end) or _HEDGE_BEFORE.search(
+        _before(text, boxes[-1])
+    ):
         parts = [other[1], r" \text{ or } ", *parts]
     return "".join(reversed(parts))
 
 
+def _separator(text: str, earlier: Box, later: Box, loosely: bool) -> str | None:
+    """What joins two boxes in one answer, or None if the later stands alone."""
+    if later.start - earlier.end > _LONGEST_GAP:
+        return None
+    between = text[earlier.end : later.start]
+    gap = re.sub(r"[^\S\n]+", " ", _MARKUP.sub(" ", between)).strip()
+    if _APPROXIMATELY.fullmatch(gap):
+        return r" \approx "
+    if _HEDGE.search(gap):
+        return r" \text{ or } "
+    if loosely and not _REVISION.search(gap):
+        return ", "
+    is_joined = _JOINER.fullmatch(" ".join(gap.split())) or not (gap or "\n" in between)
+    # Boxes named a, b and ab are steps towards the last. Those named x_1 and x_2 are a list.
+    names = [_NAME.search(_MARKUP.sub("", _before(text, box))) for box in (earlier, later)]
+    is_step = names[0] and (names[0][1] != names[1][1] if names[1] else "\n" in between)
+    return ", " if is_joined and not is_step else None
+
+
+def _is_instruction(text: str, box: Box) -> bool:
+    is_blank = box.content is not None and _BLANK.fullmatch(box.content)
+    return bool(is_blank and _INSTRUCTION.search(_before(text, box)))
+
+
+def _before(text: str, box: Box) -> str:
+    return text[max(0, box.start - 40) : box.start]
+
+
 def _closing_brace(text: str, start: int, longest: int = 20_000) -> int | None:
     depth = 1
-    for position, step in _braces(text, start, start + longest):
-        depth += step
+    for match in _BRACE.finditer(text, start, start + longest):
+        depth += (match[0] == "{") - (match[0] == "}")
         if depth == 0:
-            return position
+            return match.start()
     return None
-
-
-def _braces(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-    for match in _BRACE.finditer(text, start, end):
-        if len(match[0]) == 1:
-            yield match.start(), 1 if match[0] == "{" else -1
 
 
 def _unescaped(text: str, start: int, content: str) -> str:

@@ -8,7 +8,10 @@ import re
 from collections import deque
 from contextlib import suppress
 
-_FIELD = re.compile(r"""(["'])(?:final[_ ]?)?answer\1\s{0,20}:\s{0,20}""", re.IGNORECASE)
+_FIELD = re.compile(
+    r"""(["'])(?i:(final[_ ]?)?answer)\1\s{0,20}:\s{0,20}(?:\{\s{0,20}"value": ?)?"""
+)
+_TAG = re.compile(r"<(?i:(?:final_)?answer)>")
 _VALUE = re.compile(
     r""""(?P<double>(?:[^"\\]|\\.)*+)"|'(?P<single>[^']*+)'|\[(?P<array>[^][]*+)\]"""
     r"""|(?P<bare>[^\s"'{[](?:[^\n{},]|\{[^{}]*+\}|,(?=\d))*+)""",
@@ -17,26 +20,30 @@ _VALUE = re.compile(
 # "\frac" and "\times" are LaTeX, although they start with an escape of JSON's.
 _ESCAPE = re.compile(r'(\\[\\"/]|\\u[0-9a-fA-F]{4}|\\[nt](?![a-z]))|\\')
 _LONGEST_VALUE = 5000
+_MOST_FIELDS = 64
 
 
-def last_field(text: str) -> tuple[int, str] | None:
-    """Where the last JSON answer field starts, and its value, which is empty if unfinished."""
-    for key in deque(_FIELD.finditer(text), maxlen=1):
+def last_field(text: str) -> str | None:
+    """The value of the last JSON answer field, which is empty if unfinished."""
+    keys = deque(_FIELD.finditer(text), maxlen=_MOST_FIELDS)
+    # "final_answer" may come before steps that each have an "answer".
+    for key in sorted(keys, key=lambda key: bool(key[2]))[-1:]:
         value = _VALUE.match(text, key.end(), key.end() + _LONGEST_VALUE)
         if value is None or value["bare"] == "null":
-            return key.start(), ""
+            return ""
         found = value[value.lastgroup or 0]
         if value.lastgroup == "double":
             with suppress(ValueError):
                 escaped = _ESCAPE.sub(lambda match: match[1] or "\\\\", found)
                 found = json.loads(f'"{escaped}"', strict=False)
         # An escaped half of a surrogate pair could not be written to a results file.
-        return key.start(), found.encode(errors="replace").decode().replace('"', "").strip()
+        return found.encode(errors="replace").decode().replace('"', "").strip()
     return None
 
 
 def last_tag(text: str) -> str | None:
     """What the last `<answer>` tag holds, which is empty if it is never closed."""
-    _, opened, rest = text.rpartition("<answer>")
-    content, closed, _ = rest.partition("</answer>")
-    return None if not opened else content.strip() if closed else ""
+    for tag in deque(_TAG.finditer(text), maxlen=1):
+        content, closed, _ = text[tag.end() :].partition(tag[0].replace("<", "</"))
+        return content.strip() if closed else ""
+    return None

@@ -10,23 +10,48 @@ CHOICE = re.compile(r"(?:(?i:option|choice) )?(?:\([A-Ja-j]\)|[A-J](?:[.):](?!\w
 _MATHS = re.compile(
     r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(?!\s)([^$]+?)(?<!\s)\$(?!\d)"
 )
-_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\bsq)(?<!\.\.)\.(?=[\s*]|$)|(?<=[a-z]{2})!|。")
+_SENTENCE_END = re.compile(
+    r"\.(?=[\s*]|$)(?<![ap]\.m\.)(?<!\b(?:sq|Mr|Ms|Dr)\.)(?<!Mrs\.)(?<!\.\.\.)"
+    r"|!(?<=[a-z]{2}!|\*\*!)|。"
+)
 _WORD = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{2,}(?:['’]\w+)?")
 _COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?)\b:?")
 _BOLD = re.compile(r"(?<![\w)])\*\*([^*]+)\*\*")
 _REASON = re.compile(
-    r",?\s+(?=(?:because|since|which)\s)|,? and (?=(?:the|this|that|it|we|so|I)\b)"
-    r"|\s\((?!or\b)(?=[A-Za-z]{2,}\s|\d[^()]*(?:=|[a-z]{4}))|\s[—–-]\s(?=[a-z]{3})|—"
+    r",?\s+(?=(?:because|since|which)\s)|,? and (?=(?:the|this|that|it|we|he|she|they|so|I)\b)"
+    r"|,? \(?or (?=(?:about|approximately|roughly) \W{0,3}\d+\.\d)"
+    r"|\s\((?!or\b|(?:in )?base\b)(?=[A-Za-z]{2,}\s|\d[^()]*(?:=|[a-z]{4}))|\s[—–-]\s(?=[a-z]{3})|—"
 )
 _CLAUSE = re.compile(r"[,;]\s+(?!(?:and|or)\b)(?=[a-z]{2,}(?:\s+[\w$\\]|,)|i\.e)")
 _PHRASE = re.compile(
     r"\s+(?=(?:as|when|after|from|with|given|using|for|on)\s(?!.*(?:\band\b|, \W?\d|remainder)))"
 )
 _SECOND_THOUGHT = re.compile(
-    r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b[^.]*\d",
+    r"\b(?:or(?! (?:about|approximately|roughly) \W{0,3}\d+\.\d)|maybe|perhaps|possibly"
+    r"|alternatively|(?:could|might|may) (?:also )?be|(?<=, )(?:plus|minus|times)|wait|sorry"
+    r"|actually|oops|I mean)\b[^.]*\d|\(\d+ if\b|\(if\b[^()]*, \d|\bor (?:neither|both)\b",
     re.IGNORECASE,
 )
-_OPERATION = re.compile(r"\b(?:square|cube|half|factor|divisor|power|reciprocal) of\W*$|up to\W*$")
+# Words before a number that make it an operand or a reference, not the value meant.
+_OPERATION = re.compile(
+    r"\b(?:(?:square|cube|half|quarter|factor|divisor|power|reciprocal|inverse|opposite|log\w*"
+    r"|(?:co)?sine)s? of|up to|double|triple|within|but|no solution.*|page|step|case|equation"
+    r"|(?:divid|multipl)(?:e|y|ing)\b.* by)\W*$"
+)
+# Words before a number that make it a circumstance: "after 3 weeks", "to read 12 pages".
+_CIRCUMSTANCE = re.compile(
+    r"(?:(?<!\d )\b(?:after|in|for|over|on|during|every|the|those|these|all)"
+    r"|\d\D+ to (?!be\b)[a-z]+) \W*$",
+    re.IGNORECASE,
+)
+# A denial about the things counted is no doubt about their number.
+_DESCRIPTION = re.compile(
+    r"(?<=[a-z]s) (?:do|did|are|were|will) not \D*$|(?<=[a-z]s) (?:who|that) [a-z' ]+(?= is )"
+)
+_DECORATION = re.compile(
+    r"(?<![\w)])\*\*|\*\*(?![\w(-])|`|~~[^~]*~~|</?(?:b|strong|em|code)>"
+    "|[\u2600-\u27bf\U0001f300-\U0001faff\ufe0f]"
+)
 
 
 def stated_value(sentence: str) -> str:
@@ -35,6 +60,7 @@ def stated_value(sentence: str) -> str:
     sentence = unadorned(sentence)
     if CHOICE.match(sentence):
         return sentence
+    sentence = _DESCRIPTION.sub("", sentence)
     for aside in (_REASON, _CLAUSE, _PHRASE):
         cut = aside.search(_masked(sentence))
         if cut and _stands_alone(sentence[: cut.start()]):
@@ -66,7 +92,7 @@ def is_prose(text: str) -> bool:
 
 def unadorned(text: str) -> str:
     """`text` without Markdown, ticks or a full stop."""
-    text = re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(-])|`|[✅✔✓☑🎉👉\ufe0f]", "", text)
+    text = _DECORATION.sub("", text)
     return re.sub(r"^[-•>] +(?=\D)|(?<!\.[mM.])\.$", "", text.strip("*_ \t\n")).strip("*_ ")
 
 
@@ -78,11 +104,14 @@ def unwrapped(text: str) -> str:
 
 
 def _value_in_prose(sentence: str, masked: str, bold: list[str]) -> str | None:
-    """The only value, the only one in bold, or else what follows the only "is"."""
+    """The only value, the one in bold or the main one; or else what follows the only "is"."""
     gaps = _gaps(_words(masked), len(masked))
     values = [gap for gap in gaps if VALUE.search(masked, *gap)]
-    if len(values) > 1 and len(bold) == 1 and not _lists_values(masked):
-        values = [(start, end) for start, end in values if sentence[start:end].strip() in bold[0]]
+    if len(values) > 1 and not _lists_values(masked):
+        main = [gap for gap in values if not _CIRCUMSTANCE.search(masked, 0, gap[0] + 1)]
+        if len(bold) == 1:
+            main = [gap for gap in values if _is_part(sentence[slice(*gap)].strip(), bold[0])]
+        values = main
     if len(values) == 1:
         start, end = values[0]
         return (
@@ -97,6 +126,10 @@ def _value_in_prose(sentence: str, masked: str, bold: list[str]) -> str | None:
     return None if is_prose(complement) else complement
 
 
+def _is_part(value: str, text: str) -> bool:
+    return value in text and set(re.findall(r"\d+", value)) <= set(re.findall(r"\d+", text))
+
+
 def _is_qualified(masked: str, start: int, end: int) -> bool:
     """Whether the words next to a value make it another, as "more than" and "squared" do."""
     before = _COPULA.split(masked[:start])[-1].lower()
@@ -106,6 +139,7 @@ def _is_qualified(masked: str, start: int, end: int) -> bool:
         or bool(_OPERATION.search(before))
         or not QUALIFIERS.isdisjoint({*after[:1]} - {"over", "under", "between", "close"})
         or after[:2] == ["times", "the"]
+        or (after[:1] == ["and"] and before.split()[-1:] == ["of"])
     )
 
 
