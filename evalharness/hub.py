@@ -41,9 +41,12 @@ class Repo:
         from huggingface_hub import HfApi
 
         with self._explained():
-            return HfApi().repo_info(
+            info: Any = HfApi().repo_info(
                 self.id, repo_type=self.kind, revision=self.revision, timeout=_TIMEOUT_SECONDS
             )
+            if info.siblings is None:
+                raise ValueError("its answer lists no files")
+            return info
 
     def download(self, names: list[str]) -> Path:
         """Fetch these files, and give the revision's folder."""

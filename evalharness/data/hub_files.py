@@ -20,6 +20,8 @@ _SPLIT_WORDS = {
     "test": {"test", "testing", "eval", "evaluation"},
 }
 _NOT_DATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "config.json"}
+# Splits that were taken from the cache for want of the Hub, so that a sweep waits for it only once.
+_found_offline: dict[Path, list[str]] = {}
 
 
 def hub_files(config: DatasetConfig, split: str) -> tuple[list[Path], str]:
@@ -39,6 +41,7 @@ def hub_files(config: DatasetConfig, split: str) -> tuple[list[Path], str]:
                 raise
             if not (names := _already_here(repo, folder, config.subset, split)):
                 raise
+            _found_offline[_note(folder, config.subset, split)] = names
     return [folder / name for name in names], f"{repo.id}@{folder.name}"
 
 
@@ -63,10 +66,11 @@ def _note(folder: Path, subset: str | None, split: str) -> Path:
 
 
 def _remembered(folder: Path, subset: str | None, split: str) -> list[str]:
+    note = _note(folder, subset, split)
     try:
-        return json.loads(_note(folder, subset, split).read_bytes())
+        return json.loads(note.read_bytes())
     except (OSError, ValueError):
-        return []
+        return _found_offline.get(note, [])
 
 
 def _already_here(repo: Repo, folder: Path, subset: str | None, split: str) -> list[str]:

@@ -155,7 +155,8 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path) as file:
+        # Given a path with a colon, Arrow would take it for an address.
+        with path.open("rb") as source, pq.ParquetFile(source) as file:
             rows = (row for batch in file.iter_batches(4096) for row in _as_typed(batch))
             yield from (Row(f"row {number}", row) for number, row in enumerate(rows, 1))
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:

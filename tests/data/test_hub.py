@@ -1,5 +1,6 @@
 """The real Hub client, in a process of its own, against a Hub on a loopback port."""
 
+import contextlib
 import io
 import json
 import socket
@@ -119,7 +120,19 @@ def test_an_unreachable_hub_names_the_ways_out(mock_hub):
     assert "model.path=" in model
 
 
-def test_a_hub_that_never_answers_is_given_up_on(mock_hub):
+def test_a_hub_that_never_answers_is_waited_for_once_and_the_cache_is_used(mock_hub, tmp_path):
+    cached = tmp_path / "hf/hub/datasets--org--set/snapshots" / mock_hub.commit
+    cached.mkdir(parents=True)
+    (cached / "test.parquet").write_bytes(parquet(1))
+    keys = f"dataset.hub=org/set dataset.revision={mock_hub.commit}"
     with socket.create_server(("127.0.0.1", 0)) as silent:
         mock_hub.env["HF_ENDPOINT"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        assert "timed out" in ask(mock_hub, "dataset=aime24")[0]
+        assert ask(mock_hub, keys, keys) == [["1"], ["1"]]
+
+        silent.setblocking(False)
+        asked = b""
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                with silent.accept()[0] as connection:
+                    asked += connection.recv(4096)
+        assert asked.count(b"GET /api/datasets/") == 1

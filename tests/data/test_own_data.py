@@ -81,6 +81,12 @@ def test_a_parquet_answer_reads_as_it_was_written(tmp_path, answer):
     assert (first.gold, first.columns["made"].second) == ("0.1", 1)
 
 
+def test_a_colon_in_a_relative_path_is_no_address(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "set:1.parquet")
+    assert pairs(load_dataset(DatasetConfig(path="set:1.parquet"), None)) == PAIRS
+
+
 def test_stray_spaces_do_not_split_a_group(load):
     problems = load("a.csv", "problem,answer,level\np,1,easy\nq,2,easy \n").problems
     assert [problem.columns["level"] for problem in problems] == ["easy", "easy"]
