@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalharness.checkpoint.chat_template import ChatTemplate, Message
 from evalharness.checkpoint.tokenizer import Tokenizer
-from evalharness.config.evaluate import ModelConfig, PromptConfig
+from evalharness.config.evaluate import EvaluateConfig, ModelConfig, PromptConfig
 from evalharness.data.choices import lettered
 from evalharness.data.problems import MAX_CHARACTERS, Problem
 from evalharness.errors import UserError
@@ -119,6 +119,31 @@ def choose_layout(
     return Layout(
         template, prompt.system, chat, thinking, bool(chat) and prompt.shots_as != "plain"
     )
+
+
+def with_run_on_stop(
+    config: EvaluateConfig, layout: Layout, examples: Sequence[Problem]
+) -> EvaluateConfig:
+    """After examples in raw text a model makes up another, whose answer would be the one graded.
+
+    So a prompt with no stop strings gets one: the first sign that the next problem has begun.
+    """
+    if config.prompt.stop or layout.chat or not examples:
+        return config
+    opening, *later = re.split(r"\{problem\}|\{choices\}", layout.template)
+    longest = max((line.strip() for piece in later for line in piece.split("\n")), key=len)
+    if opening.strip():
+        stop = "\n\n" + opening.rstrip()
+    elif len(longest.split()) > 3:  # A short cue, such as "Answer:", may be the response's own.
+        stop = longest
+    elif not any("\n\n" in example.solution for example in examples):
+        stop = "\n\n"
+    else:
+        raise UserError(
+            "Nothing in this prompt shows where an example ends, so the model would run on into "
+            "problems of its own. Use prompt=qa, or set prompt.stop=."
+        )
+    return replace(config, prompt=replace(config.prompt, stop=[stop]))
 
 
 def check_template(template: str, problems: Sequence[Problem]) -> None:

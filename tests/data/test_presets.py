@@ -9,12 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from evalharness import evaluate
+from evalharness.checkpoint.responses import find_stop
 from evalharness.checkpoint.tokenizer import Tokenizer
 from evalharness.config.evaluate import COMMAND
 from evalharness.data.continuations import make_choice_prompts
 from evalharness.data.datasets import load_dataset
-from evalharness.data.prompts import choose_layout, make_prompts, read_template
+from evalharness.data.prompts import choose_layout, make_prompts, read_template, with_run_on_stop
 from evalharness.errors import UserError
+from evalharness.grade import grade
 from evalharness.grade.pool import GradingPool
 
 
@@ -154,6 +156,23 @@ def test_gpqa_takes_no_example_from_the_questions_asked(prompts):
 
     assert first.text.startswith("<s>Spin 4?")
     assert first.text.count("Spin 0?") == 1
+
+
+@pytest.mark.parametrize("prompt", ["boxed", "plain", "direct", "answer_line", "qa"])
+def test_a_model_that_runs_on_after_raw_examples_is_graded_on_its_first_answer(tiny_llama, prompt):
+    config = COMMAND.compose(["dataset=starter", f"prompt={prompt}", "model.chat=false"])
+    dataset = load_dataset(config.dataset, None, shots=3)
+    template, tokenizer = read_template(config.prompt), Tokenizer(tiny_llama)
+    layout = choose_layout(template, config.prompt, config.model, tokenizer)
+    shot, asked, made_up = dataset.examples
+    whole = layout.render(dataset.problems[0], [shot, asked, made_up])
+    response = whole.removeprefix(layout.render(asked, [shot]))
+
+    stops = with_run_on_stop(config, layout, [shot]).prompt.stop
+
+    assert asked.gold != made_up.gold and made_up.solution in response
+    assert grade(response[: find_stop(response, stops, False)[0]], asked.gold).correct
+    assert with_run_on_stop(config, layout, []) == config
 
 
 def test_a_way_of_scoring_that_needs_choices_is_refused_without_them(prompts):
