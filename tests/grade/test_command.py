@@ -51,6 +51,8 @@ def test_each_format_gives_the_same_run(tmp_path, suffix):
 
     assert column(run, "outcome") == ["correct", "wrong", "no_answer"]
     assert column(run, "answer") == [r"\frac12", "8", None]
+    assert column(run, "rule") == ["box:number", "statement:number", "no_statement"]
+    assert run.summary["outcomes"]["no_answer"] == 1
     assert column(run, "subject") == ["a", "b", "b"]
     assert run.summary["accuracy"] == pytest.approx(1 / 3)
     assert (run.folder / "report.html").is_file()
@@ -143,6 +145,7 @@ def test_a_files_choices_reach_the_letter_grader(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "text", "advice"),
     [
+        ("a.csv", "gold,response\n#DIV/0!,A: 1\n1,A: 1\n", "no value for 'gold'"),
         ("a.csv", "gold;response\n0,5;A: 0.5\n1,250;A: 1250\n", "write 0.5 or 0, 5"),
         (
             "a.jsonl",

@@ -59,6 +59,7 @@ STATED = [
     ("The answer is east, as the 3 turns show.", r"\text{east}", "3"),
     ("The answer is Evelyn because she ran 3 miles.", r"\text{Evelyn}", "3"),
     ("Answer: Yes, it converges.", "yes", "no"),
+    ("The\u00a0answer is\u202f1\u202f250\u202fkm.", "1250", "250"),
     ("Answer: seven", "7", "6"),
     ("The correct answer is **B. 25 grams** since A is too light.", "B", "A"),
     ("The answer is A because B melts.", "A", "B"),

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -60,9 +61,9 @@ def test_a_worker_starts_on_demand_at_the_lowest_priority_without_torch():
         assert not any("torch" in region.path for region in worker.memory_maps())
 
 
-def test_a_slow_response_times_out_alone():
-    with GradingPool(cpu_seconds=0.05) as pool:
-        futures = [pool.submit(*job) for job in (RIGHT, SLOW, RIGHT)]
+def test_a_slow_response_times_out_alone_from_any_thread():
+    with GradingPool(cpu_seconds=0.05) as pool, ThreadPoolExecutor(1) as thread:
+        futures = [thread.submit(pool.submit, *job).result() for job in (RIGHT, SLOW, RIGHT)]
 
     assert [future.result().outcome for future in futures] == ["correct", "timeout", "correct"]
 

@@ -108,6 +108,14 @@ def test_threads_get_the_verdicts_of_a_batch():
     assert [verdict.correct for verdict in verdicts] == [True, False] * 100
 
 
+def test_a_fault_of_the_grader_is_not_a_wrong_answer(monkeypatch):
+    monkeypatch.setattr("evalharness.grade.grader.compare", lambda *_: 1 / 0)
+
+    verdict = grade("A: 1", "2")
+
+    assert (verdict.outcome, verdict.rule) == ("error", "grader_failed:ZeroDivisionError")
+
+
 def test_golds_as_datasets_store_them():
     golds = [18, 18.0, "9 * 2 = 18\n#### 18", r"It is $\boxed{18}$.", " $18$ "]
 

@@ -22,6 +22,7 @@ _USUAL_NAMES = {
     "finish_reason": "finish_reason stop_reason",
     "thinking_open": "thinking_open",
 }
+_MISSING = re.compile(r"|nan|NaN|#N/A|#[A-Z/0]{3,6}[!?]")  # The last are a spreadsheet's errors.
 _COMMA_DECIMAL = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 _CUT_OFF = ("length", "max_tokens")
 
@@ -129,7 +130,7 @@ def _fault(row: Row, columns: dict[str, str]) -> str | None:
     if _cell(row, columns["response"]) in (None, []):
         return f"no value for '{columns['response']}'"
     gold = _cell(row, columns["gold"])
-    if gold == [] or not _gold(gold):
+    if gold == [] or _MISSING.fullmatch(_gold(gold)):
         return f"no value for '{columns['gold']}'"
     if isinstance(gold, list) and len(gold) > 1 and isinstance(gold[0], str):
         return f"several golds; choose one, as in gold_column={columns['gold']}.0"

@@ -23,7 +23,8 @@ _OPTION_LABEL = re.compile(r'(?:\( ?"?[A-E] ?\):?|"?[A-E][.)]) (?=[-\d\\])')
 _MAY_BE_LIST = re.compile(r"\d,[1-9]\d\d")
 _MULTIPLE = re.compile(r"\d[A-Za-z](?:\^\{?\d\}?)?")
 _DENIALS = frozenset(['"no', '"not'])
-_OTHER_SIGNS = frozenset([",", "<", ">", r"\le", r"\ge", r"\ne", r"\lor", r"\not"])
+# Left sides that are beyond the parser, and only name the value.
+_QUANTITY = re.compile(r"(?:\\(?:det|lim|sum|prod|int|overline)\b|\S+ \\bmod)[^,<>]*")
 _LITERALS = (("choice", same_choice), ("time", same_time), ("base", same_in_base))
 
 
@@ -90,11 +91,10 @@ def _compare_tokens(answer: tuple[str, ...], gold: tuple[str, ...]) -> tuple[boo
     if "=" in answer and not _DENIALS.isdisjoint({*answer} - {*gold}):
         return False, "text"
     tree, gold_tree = _tree(answer), _tree(gold)
-    if tree is None and answer.count("=") == 1 and _OTHER_SIGNS.isdisjoint(answer):
-        # The left side, such as \det(A) or a limit, only names the value.
-        value_alone = answer[answer.index("=") + 1 :]
-        if "=" not in gold and value_alone != ("0",):
-            return _compare_tokens(value_alone, gold)
+    if tree is None and answer.count("=") == 1 and "=" not in gold:
+        sign = answer.index("=")
+        if _QUANTITY.fullmatch(" ".join(answer[:sign])):
+            return _compare_tokens(answer[sign + 1 :], gold)
     if tree is None or gold_tree is None:
         return _spelling(answer) == _spelling(gold), "text"
 

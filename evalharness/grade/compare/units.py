@@ -1,6 +1,7 @@
 """A unit may be left out of an answer or its gold, but not changed: 5 cm is 5, and is not 5 m."""
 
 import re
+from fractions import Fraction
 
 _SPELLINGS = (
     "mm millimeter millimetre|cm centimeter centimetre|m meter metre|km kilometer kilometre kph"
@@ -20,7 +21,7 @@ _UNIT = re.compile(
 _PERCENTAGE = re.compile(
     r"(?<![\d.])(\d*\.?\d+)(?: |\\[,;! ])*(?:\\?%|percent\b|\\text\{ ?(?:percent|\\%)\})"
 )
-_MEASURE = r"([\d.,]+ +[a-z]+)"
+_MEASURE = r"(\d[\d,]*(?:\.\d+)? +[a-z]+)"
 _RESTATED = re.compile(rf" *{_MEASURE}[ }}]*(?:,? or|\((?:or)?) *{_MEASURE}[ )}}]*")
 
 
@@ -39,7 +40,10 @@ def as_share(answer: str, gold: str) -> str | None:
 def restatements(answer: str) -> tuple[str, ...]:
     """Both halves of "180 minutes, or 3 hours", which is no hedge."""
     found = _RESTATED.fullmatch(_DRESSING.sub(" ", answer))
-    return found.groups() if found and units_differ(*found.groups()) else ()
+    if not (found and units_differ(*found.groups())):
+        return ()
+    low, high = sorted(Fraction(text.split()[0].replace(",", "")) for text in found.groups())
+    return found.groups() if 0 < low < high and high % low == 0 else ()
 
 
 def _units(text: str) -> set[str]:

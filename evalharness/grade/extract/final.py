@@ -15,6 +15,7 @@ _PROGRAM = re.compile(r"```(?:python|py)\n(?:[^`]++|`(?!``))*+```")
 _LONGEST_FIELD = 2001  # Long enough to be refused as an answer.
 # The first two are what JSON, YAML or Python make of \boxed and \frac written with one backslash.
 _MISREAD = {"\b": r"\b", "\f": r"\f", "\r\n": "\n"}
+_MISREAD |= dict.fromkeys("\u00a0\u2009\u202f", " ")  # Some models set every number off with these.
 _PLACEHOLDER = re.compile(r"(?:[\s{}_?.…$~]|\\[,;! ]|\\q?quad|\\text|\\phantom\{[^{}]*\})*+")
 _BOXED_SENTENCE = re.compile(
     r"\\text\w* ?\{ ?[A-Z][^{}\d]*\b(?:is|are|was|were|has|have|had|will"

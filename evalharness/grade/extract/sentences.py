@@ -5,6 +5,7 @@ import re
 from evalharness.grade.vocabulary import DOUBTS, QUALIFIERS, SCALES, SHORT_WORDS, is_word
 
 VALUE = re.compile(r"[\d\\$π√∞¼-¾]")
+EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001faff\ufe0f]")
 CHOICE = re.compile(r"(?:(?i:option|choice) )?(?:\([A-Ja-j]\)|[A-J](?:[.):](?!\w)|$))")
 
 _MATHS = re.compile(
@@ -15,7 +16,7 @@ _SENTENCE_END = re.compile(
     r"|!(?<=[a-z]{2}!|\*\*!)|。"
 )
 _WORD = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{2,}(?:['’]\w+)?")
-_COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?)\b:?")
+_COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?)\b(?! divided):?")
 _BOLD = re.compile(r"(?<![\w)])\*\*([^*]+)\*\*")
 _REASON = re.compile(
     r",?\s+(?=(?:because|since|which)\s)|,? and (?=(?:the|this|that|it|we|he|she|they|so|I)\b)"
@@ -40,7 +41,7 @@ _OPERATION = re.compile(
 )
 # Words before a number that make it a circumstance: "after 3 weeks", "to read 12 pages".
 _CIRCUMSTANCE = re.compile(
-    r"(?:(?<!\d )\b(?:after|in|for|over|on|during|every|the|those|these|all)"
+    r"(?:(?<!\d )\b(?:after|in|for|over|on|during|every|the|those|these|his|her|their|all)"
     r"|\d\D+ to (?!be\b)[a-z]+) \W*$",
     re.IGNORECASE,
 )
@@ -49,8 +50,7 @@ _DESCRIPTION = re.compile(
     r"(?<=[a-z]s) (?:do|did|are|were|will) not \D*$|(?<=[a-z]s) (?:who|that) [a-z' ]+(?= is )"
 )
 _DECORATION = re.compile(
-    r"(?<![\w)])\*\*|\*\*(?![\w(-])|`|~~[^~]*~~|</?(?:b|strong|em|code)>"
-    "|[\u2600-\u27bf\U0001f300-\U0001faff\ufe0f]"
+    r"(?<![\w)])\*\*|\*\*(?![\w(-])|`|~~[^~]*~~|</?(?:b|strong|em|code)>|" + EMOJI.pattern
 )
 
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from evalharness.grade.extract.sentences import (
     CHOICE,
+    EMOJI,
     VALUE,
     is_prose,
     split_sentences,
@@ -23,7 +24,7 @@ _LINK = (
 _STATEMENT = re.compile(
     r"(?=[acrbf#答])(?:"  # Lets the search skip most positions at once.
     r"(?:\banswers?(?: (?:to|for) (?:the|this|your|our) (?:\w{1,12} )?(?:question|problem))?"
-    r"(?:, (?:then|therefore),)?"
+    r"(?:, (?:then|therefore),| \([^()\n]{1,20}\)(?=[*:]))?"
     rf"|\b(?:correct|right|best) (?:option|choice)|\bfinal (?:result|value)){_LINK}"
     r"|(?P<heading>\banswer[*_ ]{0,4}$)"
     r"|^ans[:.]|答案(?:[是为][:：]?|[:：])"
@@ -81,12 +82,13 @@ _RESULT = re.compile(rf"= ?\\?\$?({_NUMERAL.pattern})[^\d=]{{0,60}}\Z")
 _SUM = re.compile(
     rf"[\d)%a-z] ?(?:[-–+*/x×÷]|\\times|\\cdot|\\div) ?[(\\$]*\d[^=]*= ?[*\\$]*"
     rf"((?>{_NUMERAL.pattern})(?: (?:{'|'.join(SCALES)})\b|\\?%)?)"
-    r"(?![!a-zπ√²³]| ?(?:[-+*/^]|\\(?!text|[])])))[^\d=]*\Z"
+    r"(?![!a-zπ√²³]| ?(?:[-+*/^]|\\(?!text|[])])))(?!.*\b(?:not|half|only|or)\b)[^\d=]*\Z"
 )
 _UNFINISHED = re.compile(
     r"n't|\?|\b(?:cannot|unable|if|(?-i:may)|might|could (?:be|also)|but|let|try|(?<!the )check"
     r"|next(?! (?:day|week|month|year))|so far,? (?:we|I)|no solution|we (?:need|must)|question"
-    r"|assume|suppose|reject|fails|contradiction|too (?:large|small)|exceeds|bounded)\b",
+    r"|assume|suppose|reject|fails|contradiction|too (?:large|small)|exceeds|bounded"
+    r"|unknown|unclear|to (?:begin|start)|first,)(?!\w)",
     re.IGNORECASE,
 )
 
@@ -133,7 +135,7 @@ def conclusion(text: str) -> str | None:
     """The value in a response that is only an answer, or whose last sentence draws a conclusion."""
     text = text.strip()
     ending = _joined_displays(_FAREWELL.sub("", text[-_LONGEST_STATEMENT:]).rstrip())
-    ending = ending.replace(".**", "**.")
+    ending = EMOJI.sub("", ending).rstrip().replace(".**", "**.")
     if len(text) <= _LONGEST_STATEMENT and "\n" not in ending:
         alone = unadorned(ending)
         is_value = len(split_sentences(alone)) == 1 and not is_prose(alone)
