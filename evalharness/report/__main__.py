@@ -102,18 +102,10 @@ def _failed_cells(folders: list[Path]) -> dict[str, str]:
 
 
 def _read(folder: Path) -> Run:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from evalharness.results.samples import BULKY
 
-    from evalharness.report.packing import TEXTS
-
-    try:
-        names = pq.read_schema(folder / "samples.parquet").names
-    except (OSError, pa.ArrowException) as error:
-        raise UserError(f"Can't read {folder / 'samples.parquet'}: {error}") from None
-    # These are most of a run. No page shows the token ids, and it reads the texts bit by bit.
-    run = read_run(folder, [name for name in names if name not in ("response_token_ids", *TEXTS)])
-    if not run.samples or not {"id", "correct", "outcome"} <= set(names):
+    run = read_run(folder, without=BULKY)  # The page reads the texts itself, bit by bit.
+    if not run.samples or not {"id", "correct", "outcome"} <= run.samples[0].keys():
         raise UserError(f"{folder} holds no graded samples. Leave it out of inputs=.")
     return run
 

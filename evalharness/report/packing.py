@@ -23,9 +23,9 @@ from evalharness.stats.scores import Row, group_label
 
 CHUNK_ROWS = 64
 MAX_CHARACTERS = 400_000_000  # A search holds all the text in the browser's memory.
-TEXTS = ("response", "prompt")
 
 _SHOWN = ("id", "sample", "outcome", "answer", "rule", "finish_reason", "response_tokens")
+_STREAMED = ["id", "response", "prompt"]  # The id counts the rows of a run that has no texts.
 _SEPARATOR = b"\xff"  # No UTF-8 text holds this byte.
 
 
@@ -64,7 +64,7 @@ def _chunks(entries: Sequence[Entry]) -> Iterator[list[str]]:
 
 
 def _with_texts(run: Run) -> Iterator[Row]:
-    """A run that was read without its `TEXTS` has them read here, a few rows at a time."""
+    """A run that was read without its responses and prompts has them read here, a few rows at a time."""
     if "response" in run.samples[0]:
         yield from run.samples
         return
@@ -73,8 +73,9 @@ def _with_texts(run: Run) -> Iterator[Row]:
 
     path = run.folder / "samples.parquet"
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            batches = file.iter_batches(256, columns=["id", *TEXTS], use_threads=False)
+        with path.open("rb") as file:  # pyarrow would take the path a:b for a URI.
+            source = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            batches = source.iter_batches(256, columns=_STREAMED, use_threads=False)
             stored = (texts for batch in batches for texts in batch.to_pylist())
             yield from (row | texts for row, texts in zip(run.samples, stored, strict=True))
     except (OSError, ValueError, pa.ArrowException) as error:

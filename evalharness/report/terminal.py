@@ -127,6 +127,8 @@ def _errors(run: Run) -> str:
 
 def _effort(summary: Mapping[str, Any]) -> str:
     reused, seconds = f"{summary['reused_samples']:,}", summary["generate_seconds"]
+    if "graded_from" in summary:
+        return f"Graded {reused} sample{'s' * (reused != '1')}."
     if not seconds:
         return f"Reused all {reused} samples."
     if summary.get("scoring") == "likelihood":

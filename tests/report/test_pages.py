@@ -179,11 +179,12 @@ def report_on(*folders, out):
     return json.loads((out / "comparison.json").read_bytes())
 
 
-def test_the_command_shows_each_row_its_own_response(page, tmp_path):
+def test_the_command_shows_each_row_its_own_response(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = "\ufeffÿ\x00 é 数 🙂"
     saved_run(tmp_path / "a:1/a", [1] * 300, "one")
     saved_run(tmp_path / "a:1/b", [0] * 70, "two", response=text)
-    report_on(tmp_path / "a:1", out=tmp_path / "out")
+    report_on("a:1", out=tmp_path / "out")
     page.goto((tmp_path / "out/report.html").as_uri())
     listed(page)
     page.fill("[name=search]", "🙂 Reply 69")
