@@ -53,7 +53,7 @@ def _take_in(step: Step, output: Output, observers: Observers) -> list[Row]:
         if row.finish_reason or row is refuted:  # It ended in flight, or this follows a bad guess.
             continue
         if observers.on_logits and output.logits is not None:
-            observers.on_logits(row.index, output.logits[place].cpu())
+            observers.on_logits(row.index, output.logits[place].to("cpu", copy=True))
         row.append(value)
         taken += 1
         if row.draft and not row.confirm(value):

@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-# Raise it when a change to the model, kernels or sampler can change a token:
-# stored samples are keyed by it.
+# Stored samples are keyed by it. Raise it when a change to the model, kernels or sampler
+# is more than one of rounding, which a different batch size also brings.
 NUMERICS_VERSION = 1
 
 NOT_A_NUMBER = -1  # the token of a row whose logits are not finite

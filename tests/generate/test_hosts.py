@@ -1,10 +1,11 @@
 """Containers and cluster jobs: their memory limits and read-only folders."""
 
+import numpy as np
 import pytest
 import torch
 
 from evalharness.generate import memory
-from evalharness.generate.kernels.cpu.vectors import kernel
+from evalharness.generate.kernels.cpu.jit import parallel_kernel
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,6 @@ def test_kernels_run_with_nowhere_to_cache_them(monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr("tempfile.TemporaryFile", read_only)
-    doubled = kernel(lambda x: 2 * x)
-    assert doubled(4) == 8
+    doubled = parallel_kernel(lambda x: 2 * x)
+    assert doubled(np.arange(3)).tolist() == [0, 2, 4]
     assert doubled.stats.cache_path is None

@@ -68,7 +68,7 @@ def on_device(step):
 def filled_caches(twins, pages):
     fast, plain = (kernels.new_cache(pages + 1)[0] for kernels in twins)
     for ours, theirs in zip(fast, plain, strict=True):
-        ours.copy_(theirs.copy_(random(twins[0], *theirs.shape)))
+        ours.copy_(theirs.copy_(random(twins[0], *theirs.shape)).view(ours.dtype))
     return fast, plain
 
 
@@ -108,7 +108,7 @@ def test_rotate_and_store(twins, normed):
 
     assert_close(*queries)
     for ours, theirs in zip(*caches, strict=True):
-        assert_close(ours, theirs)
+        assert_close(ours.contiguous().view(theirs.dtype), theirs)
 
 
 def check_attention(twins, rows, step):

@@ -1,6 +1,7 @@
 """Every operation in plain torch. It runs on any device, and is the oracle for the fast kernels.
 
 Half-precision inputs are widened to float32 within an operation and rounded once at its end.
+A twin may reuse a result's memory when it is next called for rows of that width.
 """
 
 import math

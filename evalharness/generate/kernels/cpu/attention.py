@@ -1,167 +1,161 @@
-"""Paged attention for prefill and decoding alike, four queries of one key head at a time.
+"""Paged attention for prefill and decoding alike, with a running softmax from page to page.
 
-A page holds its keys channel by channel, so that one vector is one channel of all its tokens and
-both products are sums of scaled vectors, with no sum across lanes.
+A page holds its keys as a panel of words, like a weight, so both products are `multiply_tile`.
 """
 
 import numpy as np
 from numba import prange
 from numpy import ndarray
 
+from evalharness.generate.kernels.cpu.jit import inlined, inner, parallel_kernel
+from evalharness.generate.kernels.cpu.tiles import ROWS, multiply_tile
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
     exp,
-    fma,
     keep_first,
-    kernel,
     largest,
     load,
-    maximum,
-    parallel_kernel,
-    prefetch,
     splat,
     store,
     total,
 )
 from evalharness.generate.pages import PAGE
 
-TILE = 4
+BLOCK = 8 * ROWS  # queries that visit each page together, while it is in the L1 cache
+READ_COST = 12  # of a page from memory, in queries
 assert PAGE == LANES
 
 
-@kernel
-def _multiply(
-    scales: ndarray,  # [TILE, any]
-    column: int,
-    count: int,
-    cache: ndarray,
-    start: int,
-    stride: int,
-    upcoming: ndarray,  # what to fetch meanwhile
-    upcoming_start: int,
-    out: ndarray,  # [TILE, any]
-    out_column: int,
-    add: bool,
-) -> None:
-    """Sum `count` of the cache's vectors, scaled by each row of `scales` from `column` on."""
-    width = out.shape[1]
-    a = b = c = d = splat(0)
-    if add:
-        a, b = load(out, out_column), load(out, out_column + width)
-        c, d = load(out, out_column + 2 * width), load(out, out_column + 3 * width)
-    for i in range(count):
-        prefetch(upcoming, upcoming_start + i * stride)
-        vector, at = load(cache, start + i * stride), np.uint64(column + i)
-        a, b = fma(splat(scales[0, at]), vector, a), fma(splat(scales[1, at]), vector, b)
-        c, d = fma(splat(scales[2, at]), vector, c), fma(splat(scales[3, at]), vector, d)
-    store(out, out_column, a)
-    store(out, out_column + width, b)
-    store(out, out_column + 2 * width, c)
-    store(out, out_column + 3 * width, d)
+def share_out(
+    positions: ndarray, token_starts: ndarray, sharing: int, kv_heads: int, threads: int
+) -> tuple[ndarray, ndarray]:
+    """Blocks of queries as (row, first, end), and where each thread's equal share of them starts.
+
+    Shares count through all blocks for one key head and then the next, so that neighbouring rows
+    find their common prefix in the cache.
+    """
+    starts = token_starts * sharing
+    counts = -(-np.diff(starts) // BLOCK)
+    rows = np.repeat(np.arange(len(counts)), counts)
+    first = starts[rows] + BLOCK * (np.arange(len(rows)) - (counts.cumsum() - counts)[rows])
+    end = np.minimum(first + BLOCK, starts[rows + 1])
+    costs = np.tile((positions[(end - 1) // sharing] + PAGE) * (end - first + READ_COST), kv_heads)
+    middles = costs.cumsum() - costs / 2
+    bounds = np.searchsorted(middles, np.arange(threads + 1) * (costs.sum() / threads))
+    return np.stack([rows, first, end], axis=1), bounds
 
 
-@kernel
-def _softmax(scores: ndarray, start: int, visible: int, length: int) -> float:
-    """Exponentiate a row in place, zero from `visible` to `length`, and give its sum."""
-    top = splat(-np.inf)
-    for i in range(0, visible, LANES):
-        top = maximum(keep_first(load(scores, start + i), visible - i, -np.inf), top)
-    top, mass = splat(largest(top)), splat(0)
-    for i in range(0, length, LANES):
-        weights = keep_first(exp(load(scores, start + i) - top), visible - i, 0)
-        store(scores, start + i, weights)
-        mass = mass + weights
-    return total(mass)
+@inlined
+def _six(array: ndarray, i: int) -> tuple:
+    return array[i], array[i + 1], array[i + 2], array[i + 3], array[i + 4], array[i + 5]
 
 
-@kernel
+@inlined
+def _six_vectors(array: ndarray, i: int, stride: int) -> tuple:
+    a, b, c = load(array, i), load(array, i + stride), load(array, i + 2 * stride)
+    i += 3 * stride
+    return a, b, c, load(array, i), load(array, i + stride), load(array, i + 2 * stride)
+
+
+@inner
 def _attend_share(
-    thread: int,
-    threads: int,
+    start: int,
+    stop: int,
+    blocks: ndarray,
     queries: ndarray,  # [tokens, heads, head_dim]
-    keys: ndarray,  # [pages, kv_heads, head_dim, PAGE]
+    keys: ndarray,  # [pages, kv_heads, words, PAGE]
     values: ndarray,  # [pages, kv_heads, PAGE, head_dim]
     positions: ndarray,
-    token_starts: ndarray,
     page_starts: ndarray,
     pages: ndarray,
     out: ndarray,
 ) -> None:
-    heads, kv_heads, width = queries.shape[1], keys.shape[1], queries.shape[2]
-    sharing, block = heads // kv_heads, PAGE * width
-    longest = 0
-    for position in positions:
-        longest = max(longest, position)
-    # The odd 16 floats keep the four rows out of one set of the L1 cache.
-    scores = np.empty((TILE, (longest // PAGE + 1) * PAGE + 16), np.float32)
-    scaled, mixed = np.empty((TILE, width), np.float32), np.empty((TILE, width), np.float32)
-    places, visible = np.empty(TILE, np.int64), np.empty(TILE, np.int64)
-    masses = np.empty(TILE, np.float32)
+    heads, kv_heads, width, words = queries.shape[1], keys.shape[1], queries.shape[2], keys.shape[2]
+    sharing, per_word, scale = heads // kv_heads, width // words, np.float32(width**-0.5)
+    starts, visible = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
+    tops, masses = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
+    mixed = np.empty((BLOCK, width), np.float32)
+    scores, weights = np.empty((ROWS, PAGE), np.float32), np.zeros((ROWS, PAGE), values.dtype)
+    weight_starts = _six(np.arange(ROWS) * (PAGE // per_word), 0)
+    zero = splat(0)
 
-    units = (len(token_starts) - 1) * kv_heads
-    for unit in range(units):
-        row, kv_head = unit // kv_heads, unit % kv_heads
-        next_row, next_head = divmod(min(unit + threads, units - 1), kv_heads)
-        next_unit = pages[page_starts[next_row]] * kv_heads + next_head
-        count = (token_starts[row + 1] - token_starts[row]) * sharing
-        for first in range(0, count, TILE):
-            if (unit + first // (4 * TILE)) % threads != thread:
-                continue
-            for q in range(TILE):
-                query = min(first + q, count - 1)  # A short tile repeats its last query.
-                token = token_starts[row] + query // sharing
-                places[q] = (token * heads + kv_head * sharing + query % sharing) * width
-                visible[q] = positions[token] + 1
-                for i in range(0, width, LANES):
-                    store(scaled, q * width + i, load(queries, places[q] + i) * splat(width**-0.5))
-            length = visible[TILE - 1]
-            first_page, last_page = page_starts[row], page_starts[row] + (length - 1) // PAGE
+    for unit in range(start, stop):
+        kv_head, block = divmod(unit, len(blocks))
+        row, first, count = blocks[block, 0], blocks[block, 1], blocks[block, 2] - blocks[block, 1]
+        tiles = (count + ROWS - 1) // ROWS
+        for q in range(tiles * ROWS):
+            token, head = divmod(first + min(q, count - 1), sharing)  # A short tile repeats.
+            starts[q] = (token * heads + kv_head * sharing + head) * words
+            visible[q], tops[q], masses[q] = positions[token] + 1, -np.inf, 0
+            for i in range(0, width, LANES):
+                store(mixed, q * width + i, zero)
+        length, pace = visible[count - 1], (LANES + tiles - 1) // tiles
 
-            # Each page fetches the next: keys, then values, then the next unit's keys.
-            for page in range(first_page, last_page + 1):
-                at, seen = (pages[page] * kv_heads + kv_head) * block, (page - first_page) * PAGE
-                then, then_page = (keys, page + 1) if page < last_page else (values, first_page)
-                ahead = (pages[then_page] * kv_heads + kv_head) * block
-                _multiply(scaled, 0, width, keys, at, PAGE, then, ahead, scores, seen, False)
-            for q in range(TILE):
-                masses[q] = _softmax(scores, q * scores.shape[1], visible[q], length)
-            for page in range(first_page, last_page + 1):
-                at, seen = (pages[page] * kv_heads + kv_head) * block, (page - first_page) * PAGE
-                then, ahead = keys, next_unit * block
-                if page < last_page:
-                    then, ahead = values, (pages[page + 1] * kv_heads + kv_head) * block
-                held, add = min(PAGE, length - seen), seen > 0
+        for seen in range(0, length, PAGE):
+            page = page_starts[row] + seen // PAGE
+            here = pages[page] * kv_heads + kv_head
+            if seen + PAGE < length:
+                following = pages[page + 1] * kv_heads + kv_head
+            else:
+                next_head, next_block = divmod(min(unit + 1, stop - 1), len(blocks))
+                following = pages[page_starts[blocks[next_block, 0]]] * kv_heads + next_head
+            for tile in range(0, count, ROWS):
+                held, rows = min(PAGE, visible[tile + ROWS - 1] - seen), min(ROWS, count - tile)
+                if held <= 0:
+                    continue
+                # Keys fetch their values meanwhile, and values the next keys.
+                at, part = here * words * PAGE, tile // ROWS * words * pace
+                sums = (zero, zero, zero, zero, zero, zero)
+                sums = multiply_tile(
+                    queries, _six(starts, tile), rows, words, keys, at, 0,
+                    values, at + part, pace, sums,
+                )  # fmt: skip
+                for q in range(ROWS):
+                    store(scores, q * PAGE, sums[q])
+
+                for q in range(tile, tile + rows):
+                    logits = load(scores, (q - tile) * PAGE) * splat(scale)
+                    if visible[q] - seen < PAGE:
+                        logits = keep_first(logits, visible[q] - seen, -np.inf)
+                    top = largest(logits)
+                    if top > tops[q]:
+                        shrink = np.exp(tops[q] - top)
+                        tops[q], masses[q] = top, masses[q] * shrink
+                        for i in range(q * width, (q + 1) * width, LANES):
+                            store(mixed, i, load(mixed, i) * splat(shrink))
+                    chances = exp(logits - splat(tops[q]))
+                    masses[q] += total(chances)
+                    store(weights, (q - tile) * PAGE, chances)
+
+                depth, ahead = (held + per_word - 1) // per_word, following * words * PAGE + part
                 for i in range(0, width, LANES):
-                    _multiply(
-                        scores, seen, held, values, at + i, width, then, ahead + i, mixed, i, add
-                    )
-            for q in range(TILE):
-                for i in range(0, width, LANES):
-                    store(out, places[q] + i, load(mixed, q * width + i) / splat(masses[q]))
+                    sums = multiply_tile(
+                        weights, weight_starts, rows, depth, values, here * PAGE * width + i, width,
+                        keys, ahead + i // per_word * pace, pace,
+                        _six_vectors(mixed, tile * width + i, width),
+                    )  # fmt: skip
+                    for q in range(ROWS):
+                        store(mixed, (tile + q) * width + i, sums[q])
+
+        for q in range(count):
+            for i in range(0, width, LANES):
+                store(out, starts[q] * per_word + i, load(mixed, q * width + i) / splat(masses[q]))
 
 
 @parallel_kernel
 def attend(
-    threads: int,
     queries: ndarray,
     keys: ndarray,
     values: ndarray,
+    blocks: ndarray,
+    bounds: ndarray,
     positions: ndarray,
-    token_starts: ndarray,
     page_starts: ndarray,
     pages: ndarray,
     out: ndarray,
 ) -> None:
-    for t in prange(threads):
+    for t in prange(len(bounds) - 1):
+        start, stop = bounds[t], bounds[t + 1]
         _attend_share(
-            np.int64(t),
-            threads,
-            queries,
-            keys,
-            values,
-            positions,
-            token_starts,
-            page_starts,
-            pages,
-            out,
+            start, stop, blocks, queries, keys, values, positions, page_starts, pages, out
         )

@@ -8,6 +8,7 @@ from torch import Tensor
 from evalharness.checkpoint.architecture import Architecture
 from evalharness.generate.hardware import cpu_has
 from evalharness.generate.kernels.cpu import attention, layers, matmul, sampling
+from evalharness.generate.kernels.cpu.buffers import Buffers, array_of
 from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.kernels.plain import Attend, Kernels, LayerCache, Linear
 from evalharness.generate.requests import Sampling
@@ -34,17 +35,18 @@ class CpuKernels(Kernels):
         self._own_product = cpu_has("avx512f") and (
             dtype == torch.float32 or (cpu_has("avx512bf16") and not cpu_has("amx-bf16"))
         )
+        self._buffers = Buffers(dtype)
         self._no_bias = torch.empty(0, dtype=dtype)
         self._no_norm = torch.empty(0, shape.head_dim, dtype=dtype)
 
     def new_cache(self, pages: int) -> list[LayerCache]:
-        """The plain cache's shape, with each page's keys laid out channel by channel."""
-        cache = super().new_cache(pages)
+        """The plain cache's shape, with each page's keys as a panel of 32-bit words."""
+        cache = [(keys.view(torch.int32), values) for keys, values in super().new_cache(pages)]
         return [LayerCache(keys.view(keys.mT.shape).mT, values) for keys, values in cache]
 
     def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
         if self._own_product and len(weight) % LANES == 0:
-            weight = _words(weight).unflatten(0, (-1, LANES)).mT.contiguous()
+            weight = weight.view(torch.int32).unflatten(0, (-1, LANES)).mT.contiguous()
         elif torch.backends.mkldnn.is_available() and (
             self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
         ):
@@ -57,21 +59,26 @@ class CpuKernels(Kernels):
             return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
         if weight.ndim == 2:
             return super().linear(x, linear)
-        out = x.new_empty(x.shape[0], weight.shape[0] * LANES)
-        matmul.multiply(
-            self._threads, *_arrays(_words(x), weight, self._no_bias if bias is None else bias, out)
+        inputs, panels, bias = (
+            array_of(x),
+            array_of(weight),
+            self._no_bias if bias is None else bias,
         )
+        out = self._buffers.take("product", len(inputs), len(panels) * LANES)
+        matmul.multiply(self._threads, inputs, panels, array_of(bias), array_of(out))
         return out
 
     def add_norm(self, update: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        normed, added = torch.empty_like(update), torch.empty_like(update)
         inputs = _arrays(update, residual, weight)
-        layers.add_norm(*inputs, self.shape.norm_eps, *_arrays(normed, added))
+        normed = self._buffers.take("normed", *inputs[0].shape)
+        added = self._buffers.take("added", *inputs[0].shape)
+        layers.add_norm(*inputs, self.shape.norm_eps, array_of(normed), array_of(added))
         return normed, added
 
     def gate(self, gate_up: Tensor) -> Tensor:
-        out = gate_up.new_empty(len(gate_up), self.shape.intermediate)
-        layers.gate(*_arrays(gate_up, out))
+        inputs = array_of(gate_up)
+        out = self._buffers.take("gated", len(inputs), self.shape.intermediate)
+        layers.gate(inputs, array_of(out))
         return out
 
     def rotate_and_store(
@@ -82,24 +89,26 @@ class CpuKernels(Kernels):
         slots: Tensor,
         cache: LayerCache,
     ) -> Tensor:
-        shape, tokens = self.shape, qkv.shape[0]
-        queries = qkv.new_empty(tokens, shape.heads, shape.head_dim)
-        qk_norm = self._no_norm if qk_norm is None else qk_norm
+        shape, heads = self.shape, array_of(qkv)
+        queries = self._buffers.take("queries", len(heads), shape.heads, shape.head_dim)
         layers.rotate_and_store(
-            *_arrays(qkv.view(tokens, -1, shape.head_dim), qk_norm),
+            heads.reshape(len(heads), -1, shape.head_dim),
+            array_of(self._no_norm if qk_norm is None else qk_norm),
             shape.norm_eps,
-            *_arrays(*rope, slots, queries, cache.keys.mT, cache.values),
+            *_arrays(*rope, slots, queries),
+            *_pages(cache),
         )
         return queries
 
     def attention(self, batch: Batch[Tensor]) -> Attend:
-        rows = _arrays(batch.positions, batch.token_starts, batch.page_starts, batch.pages)
+        shape, rows = self.shape, _arrays(batch.positions, batch.page_starts, batch.pages)
+        sharing, token_starts = shape.heads // shape.kv_heads, array_of(batch.token_starts)
+        shares = attention.share_out(rows[0], token_starts, sharing, shape.kv_heads, self._threads)
+        out = self._buffers.take("attended", len(rows[0]), shape.heads * shape.head_dim)
 
         def attend(queries: Tensor, cache: LayerCache) -> Tensor:
-            out = torch.empty_like(queries)
-            inputs = _arrays(queries, cache.keys.mT, cache.values)
-            attention.attend(self._threads, *inputs, *rows, *_arrays(out))
-            return out.flatten(1)
+            attention.attend(array_of(queries), *_pages(cache), *shares, *rows, array_of(out))
+            return out
 
         return attend
 
@@ -119,11 +128,12 @@ class CpuKernels(Kernels):
 
 
 def _arrays(*tensors: Tensor) -> list[ndarray]:
-    return [(t.view(torch.int16) if t.dtype == torch.bfloat16 else t).numpy() for t in tensors]
+    return list(map(array_of, tensors))
 
 
-def _words(tensor: Tensor) -> Tensor:
-    return tensor.view(torch.int32) if tensor.dtype == torch.bfloat16 else tensor
+def _pages(cache: LayerCache) -> tuple[ndarray, ndarray]:
+    """As they lie in memory."""
+    return array_of(cache.keys).swapaxes(2, 3), array_of(cache.values)
 
 
 def _whole_vectors(logits: Tensor) -> Tensor:

@@ -4,13 +4,12 @@ import numpy as np
 from numba import prange
 from numpy import ndarray
 
+from evalharness.generate.kernels.cpu.jit import inner, parallel_kernel
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
     exp,
     fma,
-    kernel,
     load,
-    parallel_kernel,
     prefetch_line,
     splat,
     store,
@@ -19,7 +18,7 @@ from evalharness.generate.kernels.cpu.vectors import (
 from evalharness.generate.pages import PAGE
 
 
-@kernel
+@inner
 def _normalise(x: ndarray, weight: ndarray, eps: float, out: ndarray) -> None:
     squares = splat(0)
     for i in range(0, len(x), LANES):
@@ -50,7 +49,7 @@ def gate(gate_up: ndarray, out: ndarray) -> None:
             store(out, token * width + i, x / (splat(1) + exp(splat(0) - x)) * up)
 
 
-@kernel
+@inner
 def _rotate_token(
     heads: ndarray,  # [heads + 2 kv_heads, head_dim]
     qk_norm: ndarray,  # [2, head_dim], or no rows
@@ -58,12 +57,12 @@ def _rotate_token(
     cos: ndarray,
     sin: ndarray,
     queries: ndarray,  # [heads, head_dim]
-    keys: ndarray,  # a page: [kv_heads, head_dim, PAGE]
+    keys: ndarray,  # a page: [kv_heads, words, PAGE]
     values: ndarray,  # a page: [kv_heads, PAGE, head_dim]
     offset: int,
 ) -> None:
     width, half = heads.shape[1], len(cos)
-    for i in range(len(keys) * width):
+    for i in range(len(keys) * keys.shape[1]):
         prefetch_line(keys, i * PAGE + offset)
     scratch, key = np.empty((4, width), np.float32), np.empty(width, heads.dtype)
     x, cosines, sines = scratch[0], scratch[2], scratch[3]
@@ -88,8 +87,8 @@ def _rotate_token(
                 value = load(heads, (head + len(keys)) * width + i)
                 store(values, (kv_head * PAGE + offset) * width + i, value)
         if kv_head >= 0:
-            for i in range(width):
-                keys[np.uint64(kv_head), i, np.uint64(offset)] = key[i]
+            for i, word in enumerate(key.view(np.int32)):
+                keys[np.uint64(kv_head), i, np.uint64(offset)] = word
 
 
 @parallel_kernel

@@ -7,13 +7,12 @@ from numba import prange
 from numba.extending import register_jitable
 from numpy import ndarray
 
+from evalharness.generate.kernels.cpu.jit import inner, parallel_kernel
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
     exp,
-    kernel,
     largest,
     load,
-    parallel_kernel,
     splat,
     store,
     total,
@@ -24,7 +23,7 @@ register_jitable(scramble)
 register_jitable(token_bits)
 
 
-@kernel
+@inner
 def _highest(logits: ndarray) -> tuple[np.float32, int]:
     top, block, sums = np.float32(-np.inf), 0, splat(0)
     for i in range(0, len(logits), LANES):
@@ -47,7 +46,7 @@ def highest(logits: ndarray, top: ndarray, tokens: ndarray) -> None:
         top[row], tokens[row] = _highest(logits[row])
 
 
-@kernel
+@inner
 def _draw(
     logits: ndarray, top: float, floor: float, key: int, temperature: float, top_p: float
 ) -> int:

@@ -1,18 +1,19 @@
 """A vector of 64 floats for numba, which LLVM maps onto AVX-512, AVX2 or NEON registers.
 
 numba's own vectoriser neither keeps tiles in registers nor reads bfloat16. Here an int16 array
-holds bfloat16, and offsets count elements from the array's start, unchecked.
+holds bfloat16, and offsets count elements from the array's start, unchecked. A word is 32
+bits: one float32, or two bfloat16s.
 """
 
-import contextlib
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 64
@@ -29,6 +30,11 @@ class _BFloat(ir.HalfType):
 
     def __str__(self) -> str:
         return "bfloat"
+
+
+_BFLOATS = ir.VectorType(_BFloat(), 32)
+# Of the processor that numba compiles for, which NUMBA_CPU_FEATURES can make a lesser one.
+_HAS_BFLOAT16 = "+avx512bf16" in cpu_target.target_context.codegen().magic_tuple()[2]
 
 
 class _VectorType(types.Type):
@@ -98,6 +104,11 @@ def _widen(builder: Any, shorts: Any) -> Any:
 
 def _narrow(builder: Any, floats: Any) -> Any:
     """To bfloat16, rounding to the nearest even."""
+    if _HAS_BFLOAT16:
+        a, b, c, d = (_lanes(builder, floats, floats, start, 16) for start in range(0, LANES, 16))
+        name = "x86.avx512bf16.cvtne2ps2bf16.512"
+        low, high = _call(builder, name, _BFLOATS, b, a), _call(builder, name, _BFLOATS, d, c)
+        return builder.bitcast(_lanes(builder, low, high, 0, LANES), _SHORTS)
     bits = builder.bitcast(floats, _INTS)
     odd = builder.and_(builder.lshr(bits, _INTS(16)), _INTS(1))
     rounded = builder.add(bits, builder.add(odd, _INTS(0x7FFF)))
@@ -118,42 +129,54 @@ def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     builder.store(vector, _pointer(builder, data, offset, vector.type), align=2)
 
 
-def _prefetch(builder: Any, data: Any, offset: Any, lines: int) -> None:
-    start = _pointer(builder, data, offset, ir.IntType(8))
-    for line in range(lines):
-        address = builder.gep(start, [_I32(64 * line)])
-        _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+def _word_pointer(builder: Any, data: Any, word: Any, kind: Any) -> Any:
+    return _pointer(builder, builder.bitcast(data, _I32.as_pointer()), word, kind)
 
 
 @_primitive(types.none, None, types.intp)
-def prefetch(builder: Any, data: Any, offset: Any) -> None:
-    """Ask for the memory that `load` would read. Any offset is safe."""
-    _prefetch(builder, data, offset, 2 if data.type.pointee == _I16 else 4)
+def prefetch_line(builder: Any, data: Any, word: Any) -> None:
+    """Any offset is safe."""
+    address = _word_pointer(builder, data, word, ir.IntType(8))
+    _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
 
 
-@_primitive(types.none, None, types.intp)
-def prefetch_line(builder: Any, data: Any, offset: Any) -> None:
-    _prefetch(builder, data, offset, 1)
+@_primitive(Vector, None, types.intp)
+def load_words(builder: Any, data: Any, word: Any) -> Any:
+    return builder.load(_word_pointer(builder, data, word, _FLOATS), align=4)
 
 
-@_primitive(Vector, None, types.intp, None, types.intp, Vector)
-def add_products(builder: Any, x: Any, x_at: Any, weights: Any, weights_at: Any, sums: Any) -> Any:
-    """Add a 32-bit word of `x` times each of 64 of `weights`.
+@_primitive(Vector, None, types.intp, types.intp, types.intp)
+def load_paired(builder: Any, data: Any, offset: Any, k: Any, stride: Any) -> Any:
+    """The `k`th word down each column of the matrix at `offset`."""
+    per_word = 2 if data.type.pointee == _I16 else 1
+    at = builder.add(offset, builder.mul(builder.mul(k, stride), k.type(per_word)))
+    if per_word == 1:
+        return builder.load(_pointer(builder, data, at, _FLOATS), align=4)
+    rows = [_pointer(builder, data, i, _SHORTS) for i in (at, builder.add(at, stride))]
+    order = ir.VectorType(_I32, 2 * LANES)([i // 2 + i % 2 * LANES for i in range(2 * LANES)])
+    pairs = builder.shuffle_vector(*(builder.load(row, align=2) for row in rows), order)
+    return builder.bitcast(pairs, _FLOATS)
 
-    A float32 array's word is one number. An int32 array's is two bfloat16s, whose two products
-    are both added; that takes AVX-512's bfloat16 instructions.
-    """
-    word = builder.load(builder.gep(x, [x_at]))
-    if word.type != _I32:
-        row = builder.load(_pointer(builder, weights, weights_at, _FLOATS), align=4)
-        return _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, _broadcast(builder, word), row, sums)
-    row = builder.load(_pointer(builder, weights, weights_at, _INTS), align=4)
+
+@_primitive(Vector, None, types.intp, Vector, Vector)
+def add_products(builder: Any, x: Any, word: Any, words: Any, sums: Any) -> Any:
+    """Add a word of `x` times each of `words`. Of two bfloat16s, both products are added."""
+    repeated = _broadcast(builder, builder.load(_word_pointer(builder, x, word, ir.FloatType())))
+    if x.type.pointee != _I16:
+        return _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, repeated, words, sums)
+    if not _HAS_BFLOAT16:
+        bits = [builder.bitcast(v, _INTS) for v in (repeated, words)]
+        for half in (
+            lambda v: builder.and_(v, _INTS(-(2**16))),
+            lambda v: builder.shl(v, _INTS(16)),
+        ):
+            halves = [builder.bitcast(half(v), _FLOATS) for v in bits]
+            sums = _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, *halves, sums)
+        return sums
     registers = []
     for start in range(0, LANES, 16):
-        own_sums, words, own_row = (
-            _lanes(builder, v, v, start, 16) for v in (sums, _broadcast(builder, word), row)
-        )
-        pairs = [builder.bitcast(v, ir.VectorType(_BFloat(), 32)) for v in (own_row, words)]
+        own_sums, *factors = (_lanes(builder, v, v, start, 16) for v in (sums, words, repeated))
+        pairs = [builder.bitcast(v, _BFLOATS) for v in factors]
         name = "x86.avx512bf16.dpbf16ps.512"
         registers.append(_call(builder, name, own_sums.type, own_sums, *pairs))
     low, high = (_lanes(builder, registers[i], registers[i + 1], 0, 32) for i in (0, 2))
@@ -168,12 +191,6 @@ def splat(builder: Any, value: Any) -> Any:
 @_primitive(Vector, Vector, Vector, Vector)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, a, b, c)
-
-
-@_primitive(Vector, Vector, Vector)
-def maximum(builder: Any, a: Any, b: Any) -> Any:
-    """Lane by lane; `b` where either is NaN."""
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 @_primitive(types.float32, Vector)
@@ -226,16 +243,3 @@ _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
-
-
-# numba's cache notices only edits to a kernel's own file: after editing this one, delete
-# the __pycache__ beside it.
-def kernel(function: Callable[..., Any], parallel: bool = False) -> Any:
-    compiled: Any = njit(error_model="numpy", nogil=True, parallel=parallel)(function)
-    with contextlib.suppress(RuntimeError):  # A container may have nowhere to write a cache.
-        compiled.enable_caching()
-    return compiled
-
-
-def parallel_kernel(function: Callable[..., Any]) -> Any:
-    return kernel(function, parallel=True)

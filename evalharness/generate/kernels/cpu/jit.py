@@ -1,0 +1,34 @@
+"""How the CPU's kernels are compiled, and kept between runs."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+from evalharness.generate import noise, pages
+
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(noise.__file__), Path(pages.__file__)]
+_VERSION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:8]
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Any:
+    # numba's cache goes by name, and notices no change outside the kernel's own file.
+    function.__qualname__ += f"_{_VERSION}"
+    compiled: Any = njit(error_model="numpy", nogil=True, parallel=True)(function)
+    with contextlib.suppress(RuntimeError):  # A container may have nowhere to write a cache.
+        compiled.enable_caching()
+    return compiled
+
+
+def inner(function: Callable[..., Any], inline: bool = False) -> Any:
+    """Called only from kernels, which spares compiling a way in from Python."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": inline}
+    return njit(error_model="numpy", **options)(function)  # type: ignore[call-overload]
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """So that vectors stay in their registers across the call."""
+    return inner(function, inline=True)
