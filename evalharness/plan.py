@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from evalharness.config.evaluate import EvaluateConfig
-from evalharness.data.datasets import Dataset, load_dataset
+from evalharness.data.datasets import Dataset
 from evalharness.data.prompts import Layout, Prompt
-from evalharness.errors import UserError
-
-MAX_ROWS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -36,15 +33,6 @@ class Plan:
     settings: dict[str, Any]  # those in force
     first_prompt: Prompt
     notes: Sequence[str] = ()  # for the user to read before the work starts
-
-
-def read_problems(config: EvaluateConfig) -> Dataset:
-    dataset = load_dataset(config.dataset, config.data_dir, config.limit, config.shots)
-    if (rows := len(dataset.problems) * config.samples) > MAX_ROWS:
-        raise UserError(
-            f"A run holds {MAX_ROWS:,} samples, not {rows:,}. Lower samples= or limit=."
-        )
-    return dataset
 
 
 def prompt_settings(config: EvaluateConfig, layout: Layout) -> dict[str, Any]:

@@ -131,14 +131,14 @@ def _label(cell: Cell[EvaluateConfig]) -> str:
 
 
 def _grouped_by_model(results: list[CellResult]) -> list[CellResult]:
-    """Cells that share an engine, together; otherwise in the order typed."""
-    groups: dict[object, list[CellResult]] = {}
+    """A model's cells together, and within them an engine's; otherwise in the order typed."""
+    groups: dict[object, dict[object, list[CellResult]]] = {}
     for result in results:
         config = result.cell.config
+        model = config.model.path, config.model.revision, config.model.adapter
         engine = [getattr(config, key) for key in ("device", "dtype", "kernels", *NOISE_KEYS)]
-        model = [getattr(config.model, key) for key in ("path", "revision", "adapter", "backend")]
-        groups.setdefault((*model, *engine), []).append(result)
-    return [result for group in groups.values() for result in group]
+        groups.setdefault(model, {}).setdefault((config.model.backend, *engine), []).append(result)
+    return [result for engines in groups.values() for group in engines.values() for result in group]
 
 
 def _run_cell(result: CellResult, folder: Path, workbench: Workbench) -> None:

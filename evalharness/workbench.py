@@ -1,4 +1,4 @@
-"""What is slow to start and outlives a run: the checkpoint, the engine and the grading pool."""
+"""What is slow to start and outlives a run: datasets, the model and the grading pool."""
 
 import contextlib
 import dataclasses
@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from evalharness.checkpoint.locate import Checkpoint, locate
 from evalharness.config.evaluate import EvaluateConfig
+from evalharness.data.datasets import Dataset, load_dataset
 from evalharness.errors import UserError
 from evalharness.generate.backends.choice import Generator, make_engine
 from evalharness.generate.settings import EngineSettings
@@ -17,6 +18,8 @@ from evalharness.generate.spread.messages import Open, Site
 from evalharness.grade.pool import GradingPool
 from evalharness.results.fingerprint import Stamp, fingerprint, stamp, unchanged
 from evalharness.results.store import Shelf, store_root
+
+MAX_ROWS = 5_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Workbench:
     def __init__(self) -> None:
         self.pool = GradingPool()
         self.provisional: list[Shelf[Any]] = []  # kept only to resume this command
+        self._datasets: dict[str, Dataset] = {}
         self._checkpoint: tuple[object, HashedCheckpoint] | None = None
         self._hardware: tuple[object, tuple[str, str]] | None = None
         self._site: tuple[str | None, Site] = None, Machine()
@@ -46,6 +50,17 @@ class Workbench:
             last_first.callback(self.pool.close, wait=error_type is None)
             last_first.callback(self._site[1].close)
             self.release()
+
+    def dataset(self, config: EvaluateConfig) -> Dataset:
+        """Read once, so that a sweep's cells share their problems."""
+        source = config.dataset, config.data_dir, config.limit, config.shots
+        if (key := repr(source)) not in self._datasets:
+            self._datasets[key] = load_dataset(*source)
+        if (rows := len(self._datasets[key].problems) * config.samples) > MAX_ROWS:
+            raise UserError(
+                f"A run holds {MAX_ROWS:,} samples, not {rows:,}. Lower samples= or limit=."
+            )
+        return self._datasets[key]
 
     def checkpoint(self, config: EvaluateConfig) -> HashedCheckpoint:
         """Hashed once, so that a sweep's cells keep its weights if a trainer overwrites them."""

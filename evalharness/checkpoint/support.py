@@ -33,11 +33,11 @@ def choose_backend(folder: Path, wanted: str, trust_remote_code: bool) -> str:
     if wanted == "native" or (wanted == "auto" and not gap):
         read_architecture(folder)
         return "native"
-    if not find_spec("transformers") or metadata.version("transformers").startswith("4."):
+    if not find_spec("transformers") or _transformers_version() < (5, 6):
         cause = "model.backend=transformers"
         if gap:
             cause = f"{folder / 'config.json'} sets {gap}, which our engine lacks. It"
-        raise UserError(f"{cause} needs transformers 5 or later: {INSTALL_TRANSFORMERS}.")
+        raise UserError(f"{cause} needs transformers 5.6 or later: {INSTALL_TRANSFORMERS}.")
     # transformers has always had these families, so their own code is there to differ from it.
     if config.get("auto_map") and config["model_type"] in FAMILIES and not trust_remote_code:
         raise untrusted_code(folder)
@@ -63,6 +63,10 @@ def context_length(folder: Path) -> int:
 
 def vocab_size(folder: Path) -> int | None:
     return _text_config(folder).get("vocab_size")
+
+
+def _transformers_version() -> tuple[int, ...]:
+    return tuple(map(int, metadata.version("transformers").split(".")[:2]))
 
 
 def _text_config(folder: Path) -> dict[str, Any]:

@@ -6,7 +6,13 @@ from typing import Any
 
 from evalharness.checkpoint.responses import StopStrings, opens_thinking
 from evalharness.config.evaluate import EvaluateConfig
-from evalharness.data.prompts import Prompt, choose_layout, make_prompts, read_template
+from evalharness.data.prompts import (
+    Prompt,
+    choose_layout,
+    make_prompts,
+    read_template,
+    with_run_on_stop,
+)
 from evalharness.generate.requests import Request, noise_seed
 from evalharness.methods.local import LocalModel
 from evalharness.methods.method import Method
@@ -17,7 +23,7 @@ from evalharness.methods.responses import (
     sampling_notes,
     sampling_settings,
 )
-from evalharness.plan import Plan, prompt_settings, read_problems
+from evalharness.plan import Plan, prompt_settings
 from evalharness.report.progress import Progress
 from evalharness.results.records import Reply, Response
 from evalharness.results.reuse import Missing, split_requests
@@ -31,12 +37,13 @@ from evalharness.workbench import Workbench
 
 class Generation(Method):
     def __init__(self, config: EvaluateConfig, workbench: Workbench) -> None:
-        template, dataset = read_template(config.prompt), read_problems(config)
-        self._config, self._pool = config, workbench.pool
+        template, dataset = read_template(config.prompt), workbench.dataset(config)
+        self._pool = workbench.pool
         self._grader = choose_grader(config, dataset.problems)
         self.model = LocalModel(config, workbench)
         tokenizer, context = self.model.checkpoint.tokenizer, self.model.checkpoint.context
         layout = choose_layout(template, config.prompt, config.model, tokenizer)
+        self._config = config = with_run_on_stop(config, layout, dataset.examples)
         prompts = make_prompts(dataset.problems, dataset.examples, layout, tokenizer, context)
         self.model.check_tokens(prompt.token_ids for prompt in prompts)
         self._end_ids = tokenizer.end_ids(layout.chat is not None, config.model.end_tokens)

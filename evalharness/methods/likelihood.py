@@ -16,7 +16,7 @@ from evalharness.generate.requests import Continuation
 from evalharness.grade import Verdict
 from evalharness.methods.local import LocalModel
 from evalharness.methods.method import Method
-from evalharness.plan import Plan, prompt_settings, read_problems
+from evalharness.plan import Plan, prompt_settings
 from evalharness.report.progress import Progress
 from evalharness.results.records import Reply, Score
 from evalharness.results.samples import Question, sample_row
@@ -35,7 +35,7 @@ class ChoiceByLikelihood(Method):
                 f"dataset.grader={config.dataset.grader} reads text, and likelihoods give none. "
                 "Leave it out, or use dataset.scoring=generate."
             )
-        template, dataset = read_template(config.prompt), read_problems(config)
+        template, dataset = read_template(config.prompt), workbench.dataset(config)
         self._config, self._problems = config, dataset.problems
         self._model = LocalModel(config, workbench)
         tokenizer, context = self._model.checkpoint.tokenizer, self._model.checkpoint.context

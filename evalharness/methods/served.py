@@ -11,7 +11,7 @@ from typing import Any
 from evalharness.checkpoint.chat_template import Message
 from evalharness.checkpoint.responses import opens_thinking
 from evalharness.config.evaluate import EvaluateConfig
-from evalharness.data.prompts import Layout, Prompt, check_template, read_template
+from evalharness.data.prompts import Layout, Prompt, check_template, read_template, with_run_on_stop
 from evalharness.errors import UserError
 from evalharness.generate.backends.server import Server, ServerSettings, TextRequest
 from evalharness.methods.method import Method
@@ -22,7 +22,7 @@ from evalharness.methods.responses import (
     sampling_notes,
     sampling_settings,
 )
-from evalharness.plan import ModelSource, Plan, prompt_settings, read_problems
+from evalharness.plan import ModelSource, Plan, prompt_settings
 from evalharness.report.progress import Progress
 from evalharness.results.records import Reply
 from evalharness.results.samples import Question
@@ -36,8 +36,10 @@ class Served(Method):
     def __init__(self, config: EvaluateConfig, workbench: Workbench) -> None:
         model, chat = config.model, config.model.chat is not False
         self._server = _server(config, chat)
-        layout, dataset = _layout(config, chat), read_problems(config)
+        layout, dataset = _layout(config, chat), workbench.dataset(config)
         check_template(layout.template, dataset.problems)
+        if not chat:
+            config = with_run_on_stop(config, layout, dataset.examples)
         self._config, self._pool = config, workbench.pool
         self._grader = choose_grader(config, dataset.problems)
 

@@ -10,6 +10,7 @@ import numpy as np
 from evalharness.generate.requests import FinishReason
 
 _REASONS: tuple[FinishReason, ...] = get_args(FinishReason)
+_TOKENS: dict[int, int] = {}
 
 
 class Record(Protocol):
@@ -25,6 +26,10 @@ class Response:
 
     token_ids: list[int]  # with the token that ended it
     finish_reason: FinishReason
+
+    def __post_init__(self) -> None:
+        # One object for each token of the vocabulary: a run holds 8 bytes a token instead of 40.
+        self.token_ids[:] = map(_TOKENS.setdefault, self.token_ids, self.token_ids)
 
     def pack(self) -> tuple[int, bytes]:
         ids = self.token_ids

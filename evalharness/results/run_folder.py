@@ -78,6 +78,9 @@ def find_runs(root: Path) -> list[Path]:
         children[:] = [child for child in children if not child.startswith(".")]
         if is_run(Path(folder)):
             found.append(Path(folder))
+    for run in found:
+        if str(run).encode(errors="replace").decode() != str(run):
+            raise UserError(f"The name of {str(run)!a} is not UTF-8 text. Rename it.")
     return [root] if root in found else sorted(found)
 
 

@@ -178,6 +178,9 @@ def test_the_lacking_setting_is_named_where_transformers_cannot_step_in(
     assert support.choose_backend(folder, "auto", False) == "transformers"
     with pytest.raises(UserError, match="hidden_act=gelu"):
         support.choose_backend(folder, "native", False)
+    monkeypatch.setattr(support.metadata, "version", lambda name: "4.57.1")
+    with pytest.raises(UserError, match=r"needs transformers 5\.6 or later"):
+        support.choose_backend(folder, "auto", False)
     monkeypatch.setattr(support, "find_spec", lambda name: None)
     assert support.choose_backend(tiny_llama, "auto", False) == "native"
     with pytest.raises(UserError, match=r"hidden_act=gelu.*pip install .*\[transformers\]"):

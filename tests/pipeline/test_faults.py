@@ -1,5 +1,6 @@
 """Bad weights, disks and names: the right result or a short message, with nothing lost."""
 
+import json
 import resource
 import shutil
 import subprocess
@@ -61,6 +62,28 @@ def test_weights_overwritten_during_a_run_change_nothing(
     name = "model.safetensors"
     after_each_sample(lambda: shutil.copyfile(later / name, live / name))
     assert run(*keys).samples == expected
+
+
+@pytest.mark.parametrize("backend", ["native", "transformers"])
+def test_a_cut_or_missing_shard_is_named(run, save_checkpoint, backend):
+    whole = save_checkpoint(Path("shards")) / "model.safetensors"
+    tensors, keys = load_file(whole), ["model.path=shards", f"model.backend={backend}", "limit=2"]
+    whole.unlink()
+    shards = {name: f"part-{n % 2}.safetensors" for n, name in enumerate(tensors)}
+    for shard in set(shards.values()):
+        own = {name: tensors[name] for name in shards if shards[name] == shard}
+        save_file(own, f"shards/{shard}", {"format": "pt"})
+    index = json.dumps({"metadata": {}, "weight_map": shards})
+    Path("shards/model.safetensors.index.json").write_text(index)
+    assert run(*keys).samples == run("limit=2").samples
+
+    last = Path("shards/part-1.safetensors")
+    last.write_bytes(last.read_bytes()[:-9])
+    with pytest.raises(UserError, match=r"Cannot read .*part-1\.safetensors"):
+        run(*keys)
+    last.unlink()
+    with pytest.raises(UserError, match=r"lacks the shard part-1\.safetensors"):
+        run(*keys)
 
 
 def test_killed_grading_workers_cost_no_verdict(run, after_each_sample):

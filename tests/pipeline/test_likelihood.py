@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from evalharness import evaluate
 from evalharness.errors import UserError
 from evalharness.generate.engine import Engine
+from evalharness.generate.model import Model
 from evalharness.methods.likelihood import likeliest
 from evalharness.report.comparison_table import print_comparison
 from evalharness.report.standings import compare_runs
@@ -69,6 +70,14 @@ def test_each_choice_has_the_likelihood_that_transformers_gives_it(run, tiny_lla
     assert summary["accuracy"] == right["acc"] / 18
     assert (summary["scoring"], summary["backend"]) == ("likelihood", backend)
     assert pq.read_table(result.folder / "samples.parquet").to_pylist() == result.samples
+
+
+def test_only_the_choices_logits_are_computed_and_a_batch_of_them_at_a_time(run, monkeypatch):
+    sizes, logits = [], Model.logits
+    monkeypatch.setattr(Model, "logits", lambda m, x: sizes.append(len(x)) or logits(m, x))
+    rows = run("batch_size=4").samples
+    assert max(sizes) == 4
+    assert sum(sizes) == sum(len(f" {one}".encode()) for row in rows for one in row["choices"])
 
 
 def test_the_page_shows_each_choices_likelihood(run):

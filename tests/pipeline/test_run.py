@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import random
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -17,6 +18,7 @@ from evalharness import evaluate
 from evalharness.errors import UserError
 from evalharness.grade import Verdict, grade
 from evalharness.grade.pool import _Worker
+from evalharness.report.progress import Progress
 
 
 def python(*arguments):
@@ -81,16 +83,52 @@ def test_the_budget_curve_equals_runs_at_each_cap(run):
 
 
 def test_thinking_that_the_prompt_opened_hides_its_answers(run):
-    rows = run("model.thinking=true").samples
+    summary, rows = run("model.thinking=true")
+    assert summary["settings"]["thinking"] is True
     unclosed = [row for row in rows if "</think>" not in row["response"]]
     assert any("boxed" in row["response"] for row in unclosed)
     assert not any(row["correct"] for row in unclosed)
 
 
-def test_the_cap_is_limited_to_the_context(run):
+def test_the_cap_is_limited_to_the_context_and_says_so(keys, capsys):
     Path("quiz.jsonl").write_text(json.dumps({"problem": "x" * 509, "answer": "1"}))
-    (row,) = run("model.chat=false").samples
+    (row,) = evaluate(keys, "model.chat=false").samples
     assert (row["prompt_tokens"], row["response_tokens"]) == (510, 2)
+    assert "leaves some rows 2 new tokens" in capsys.readouterr().err
+
+
+def test_a_checkpoints_own_cap_and_sampling_are_ignored(run, save_checkpoint):
+    path = save_checkpoint(Path("capped")) / "generation_config.json"
+    own = {"max_new_tokens": 3, "max_length": 5, "do_sample": True, "repetition_penalty": 9.0}
+    path.write_text(json.dumps(json.loads(path.read_text()) | own))
+    for backend in ("native", "transformers"):
+        capped = run("model.path=capped", f"model.backend={backend}", "limit=6", "reuse=false")
+        assert capped.samples == run("limit=6").samples
+
+
+def test_a_high_cap_does_not_shrink_the_automatic_batch(run, monkeypatch):
+    """The cache holds two rows at their longest, but many at their real length."""
+    steps = []
+    monkeypatch.setattr(Progress, "add_tokens", lambda _, count: steps.append(count))
+    run("max_new_tokens=32768", "cache_tokens=1024", "temperature=1")
+    assert next(filter(None, steps)) >= 6
+
+
+def test_more_samples_neither_shrink_the_score_nor_repeat_each_other(run):
+    one, four = run("temperature=1"), run("temperature=1", "samples=4")
+    assert four.samples[::4] == one.samples
+    assert len({(row["id"], row["response"]) for row in four.samples}) > 80
+    right = sum(row["correct"] for row in four.samples)
+    assert right and four.summary["accuracy"] == pytest.approx(right / 96)
+
+
+def test_raw_examples_bring_a_stop_string_that_the_saved_config_keeps(run):
+    Path("shots.jsonl").write_text('{"problem": "One?", "answer": "1"}')
+    keys = ["model.chat=false", "shots=1", "dataset.train_path=shots.jsonl", "limit=2"]
+    result = run(*keys, "prompt=boxed")
+    assert result.summary["settings"]["stop"]
+    shutil.copy(result.folder / "config.yaml", "evaluate.yaml")
+    assert evaluate(config_dir=".", quiet=True).summary["generated_samples"] == 0
 
 
 def test_bad_input_loads_no_weights_and_leaves_no_folder(run, loads):
@@ -116,6 +154,7 @@ def test_the_command_prints_its_settings_and_scores_as_plain_text(keys):
     done = python("-m", "evalharness", *keys, "limit=5", "model.name=[red]a\x1b[2J")
     assert "max_new_tokens=32" in done.stderr
     assert "<|im_start|>assistant" in done.stderr
+    assert "starting [256, 257," in done.stderr
     assert "5/5 samples" in done.stderr
     for expected in ("[red]a", "first 5 of 24", "accuracy", "±", "cut off", "no_answer"):
         assert expected in done.stdout

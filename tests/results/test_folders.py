@@ -63,6 +63,12 @@ def test_columns_of_any_shape_are_saved(tmp_path):
     assert find_runs(tmp_path.parent).count(tmp_path) == 1
 
 
+def test_a_run_whose_name_is_not_text_is_named(tmp_path):
+    write_run(tmp_path / "caf\udce9", "", {}, [{"id": "1"}])
+    with pytest.raises(UserError, match="not UTF-8 text"):
+        find_runs(tmp_path)
+
+
 def test_a_later_format_is_refused(tmp_path):
     write_run(tmp_path, "", {"format_version": 99}, [{"id": "1"}])
     with pytest.raises(UserError, match="later evalharness"):

@@ -13,10 +13,11 @@ from transformers.pytorch_utils import Conv1D
 
 from evalharness.checkpoint.adapter import CONFIG as ADAPTER_CONFIG
 from evalharness.checkpoint.adapter import Adapter, read_adapter
-from evalharness.checkpoint.files import WRAPPERS, read_json
+from evalharness.checkpoint.files import WRAPPERS, read_json, weight_files
 from evalharness.checkpoint.support import untrusted_code
 from evalharness.errors import UserError
 from evalharness.generate.lora import Lora
+from evalharness.generate.saved import open_tensors
 from evalharness.generate.settings import EngineSettings
 
 _LOADING_ERRORS = (
@@ -49,6 +50,8 @@ def load_model(folder: Path, settings: EngineSettings) -> Any:
             model.to(settings.device)
         _leave_the_files(model)
     except _LOADING_ERRORS as error:
+        with ExitStack() as files:  # This names a damaged file, which transformers does not.
+            open_tensors(weight_files(folder), files)
         cause = str(error).strip().partition("\n")[0][:400]
         raise UserError(f"transformers can't load {folder} on {settings.device}: {cause}") from None
     if settings.adapter:
