@@ -6,7 +6,7 @@ from string import ascii_uppercase as LETTERS
 
 from evalharness.grade.extract.boxes import final_group, last_boxes
 from evalharness.grade.extract.fields import last_field, last_tag
-from evalharness.grade.extract.scope import own_part
+from evalharness.grade.extract.scope import own_part, without_special_tokens
 from evalharness.grade.extract.statements import announcements
 from evalharness.grade.verdict import Job, Verdict, judged
 
@@ -44,6 +44,7 @@ def grade_letter(job: Job) -> Verdict:
 
 
 def _final_letter(text: str, job: Job) -> tuple[str | None, str]:
+    text = without_special_tokens(text)
     boxes, field = last_boxes(text), last_field(text)
     boxed = final_group(text, boxes) if boxes and boxes[-1].content else None
     for rule, marked in (("box", boxed), ("json", field), ("tag", last_tag(text))):

@@ -83,6 +83,16 @@ def test_the_letter_that_a_response_ends_on(response, letter):
         assert (found.answer, found.outcome) == (letter, outcome)
 
 
+def test_a_letter_after_a_thinking_channel_counts_and_a_withdrawn_one_does_not():
+    channels = "<|channel|>analysis<|message|>Answer: A<|channel|>final<|message|>B<|return|>"
+    letters = [
+        BUILT_IN["letter"](Job(response, "B", False, False, "letter", ())).answer
+        for response in (channels, "The answer is A. Wait, no. Let me think.")
+    ]
+
+    assert letters == ["B", None]
+
+
 def test_a_cut_off_letter_counts_only_once_it_is_whole():
     assert verdict("letter", "The answer is (A). Because", "A", truncated=True).correct
     assert verdict("letter", "The answer is A", "A", truncated=True).outcome == "truncated"

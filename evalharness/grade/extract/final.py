@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from evalharness.grade.extract.boxes import Box, final_group, last_boxes
 from evalharness.grade.extract.fields import last_field, last_tag
-from evalharness.grade.extract.scope import after_thinking, before_questions
+from evalharness.grade.extract.scope import after_thinking, before_questions, without_special_tokens
 from evalharness.grade.extract.sentences import CHOICE, VALUE, is_prose, stated_value
 from evalharness.grade.extract.statements import conclusion, last_statement
 
-_SPECIAL_TOKEN = re.compile(r"<(?:[|｜][\w▁]{1,30}[|｜]|/s|end_of_turn)>")
 # A program's `answer = 0` and `print(f"\\boxed{{{n}}}")` state nothing.
 _PROGRAM = re.compile(r"```(?:python|py)\n(?:[^`]++|`(?!``))*+```")
 _LONGEST_FIELD = 2001  # Long enough to be refused as an answer.
@@ -47,7 +46,7 @@ def _extract(response: str, thinking_open: bool, truncated: bool) -> Extraction:
     text = after_thinking(response, thinking_open)
     if text is None:
         return Extraction(None, "unclosed_thinking")
-    text = _SPECIAL_TOKEN.sub("\n", text) if "<" in text else text
+    text = without_special_tokens(text)
     text = _PROGRAM.sub("\n", text) if "`" in text else text
 
     boxes = last_boxes(text)

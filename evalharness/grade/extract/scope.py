@@ -9,7 +9,7 @@ _THINKING = (
     ("<thinking>", "</thinking>"),
     ("<seed:think>", "</seed:think>"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
-    ("<|channel|>analysis", "<|channel|>final"),
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
 )
@@ -35,6 +35,11 @@ _NEW_QUESTION = (
     re.compile(r"Human:(?<=\.Human:)"),
 )
 _MOST_QUESTIONS = 8
+_SPECIAL_TOKEN = re.compile(r"<(?:[|｜][\w▁]{1,30}[|｜]|/s|end_of_turn)>")
+
+
+def without_special_tokens(text: str) -> str:
+    return _SPECIAL_TOKEN.sub("\n", text) if "<" in text else text
 
 
 def after_thinking(response: str, thinking_open: bool) -> str | None:

@@ -58,6 +58,8 @@ _WITHDRAWN = re.compile(
     r"|no,? wait|correction:|edit:)",
     re.IGNORECASE,
 )
+# "Answer: B. That is not right for A" explains the others, so only a plain retraction counts.
+_LETTER_WITHDRAWN = re.compile(r"\W*[A-Z]\W+(?i:(?:actually|wait),? no\b|no,? wait)")
 _ITEM = re.compile(r"(?:[-•*]|\d\.) +(?=\D)|(?=\$?[a-z](?:_\w)? ?=)")
 _FAREWELL = re.compile(
     r"\s(?:(?:I )?[Hh]ope (?:this|that)|(?:Please l|L)et me know|\$\\(?:black)?square\$)\D*\Z"
@@ -111,7 +113,8 @@ def last_statement(text: str) -> str | None:
 def announcements(text: str) -> list[str]:
     """What follows each "the answer is" or its like, from the last; asides come after."""
     markers = sorted(_markers(text), key=lambda marker: marker[2])
-    return [rest for rest, terse, _ in markers if not terse or _is_alone(rest)]
+    stated = (rest for rest, terse, _ in markers if not terse or _is_alone(rest))
+    return list(takewhile(lambda rest: not _LETTER_WITHDRAWN.match(rest), stated))
 
 
 def _is_alone(rest: str) -> bool:
