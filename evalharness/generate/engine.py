@@ -34,6 +34,7 @@ from evalharness.generate.weights import load_weights
 
 # More rows than these gain little: a CPU is then bound by arithmetic, a GPU by reading the cache.
 AUTO_BATCH_SIZE = {"cpu": 64, "mps": 64, "cuda": 512}
+MEMORY_SHARES = (1.0, 0.8, 0.6, 0.4)  # of what is free, for each attempt at a run
 
 
 class Engine:
@@ -111,18 +112,40 @@ class Engine:
         for row in rows:
             check_row(row, self.shape.context, self.shape.vocab, self.folder)
         yield from (row for row in rows if row.finish_reason)
-        if rows := [row for row in rows if not row.finish_reason]:
-            batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
-            runner = self._runner_for(rows, min(batch_size, len(rows)))
-            yield from run_rows(rows, runner, min(batch_size, runner.max_rows), sampling, observers)
+        batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
+        # Another process may take memory that was free when the cache was sized.
+        for share in MEMORY_SHARES:
+            if not (rows := [row for row in rows if not row.finish_reason]):
+                return
+            batch_size = min(batch_size, len(rows))
+            try:
+                yield from self._attempt(rows, batch_size, share, sampling, observers)
+                return
+            except RuntimeError as error:
+                if not memory.ran_out(error):
+                    raise
+            self._close_runner()
+            batch_size = max(1, batch_size // 2)
+            for row in rows:
+                row.rewind()
+        raise UserError(
+            f"{self._device} ran out of memory {len(MEMORY_SHARES)} times, with ever smaller "
+            "batches. Stop whatever else uses it, or lower batch_size or gpu_memory."
+        )
 
-    def _runner_for(self, rows: Sequence[Row], max_rows: int) -> Runner:
+    def _attempt(
+        self, rows: list[Row], max_rows: int, share: float, sampling: Sampling, observers: Observers
+    ) -> Iterator[Row]:
+        runner = self._runner_for(rows, max_rows, share)
+        return run_rows(rows, runner, min(max_rows, runner.max_rows), sampling, observers)
+
+    def _runner_for(self, rows: Sequence[Row], max_rows: int, share: float) -> Runner:
         model = self.open()
         pages = memory.pages_wanted(rows, max_rows, self.settings)
         if not self._runner or max_rows > self._runner_serves[0] or pages > self._runner_serves[1]:
             self._close_runner()
             free = memory.free_bytes(self._device, self.settings.gpu_memory)
-            fitted = memory.fit_cache(model.kernels, max_rows, pages, free)
+            fitted = memory.fit_cache(model.kernels, max_rows, pages, int(share * free))
             self._runner = (CudaRunner if model.kernels.graphs else Runner)(model, *fitted)
             self._runner_serves = (max_rows, pages)
         longest = max(row.limit for row in rows)

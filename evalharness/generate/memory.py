@@ -34,6 +34,11 @@ def free_bytes(device: torch.device, gpu_memory: float) -> int:
     return int(HOST_SHARE * min([psutil.virtual_memory().available, *_cgroup_room()]))
 
 
+def ran_out(error: RuntimeError) -> bool:
+    """Only CUDA has a class for it."""
+    return any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+
+
 def check_weights_fit(kernels: Kernels, gpu_memory: float) -> None:
     needed = kernels.shape.parameters * kernels.dtype.itemsize + OVERHEAD
     free = free_bytes(kernels.device, gpu_memory)

@@ -87,6 +87,10 @@ class Row:
         elif self.length >= self.limit:
             self.finish_reason = "length"
 
+    def rewind(self) -> None:
+        """Forget a cache that was lost. The response so far is kept."""
+        self.seat, self.pages, self.cached, self.draft = None, [], 0, []
+
     def completion(self) -> Completion:
         assert self.finish_reason
         return Completion(self.index, self.response, self.finish_reason)
@@ -107,6 +111,11 @@ class ScoredRow(Row):
         self.log_probabilities.append(log_probability)
         if len(self.log_probabilities) == len(self.targets):
             self.finish_reason = "length"
+
+    def rewind(self) -> None:
+        super().rewind()
+        if not self.finish_reason:
+            self.log_probabilities.clear()
 
     def likelihood(self) -> Likelihood:
         assert self.finish_reason

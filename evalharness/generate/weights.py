@@ -60,6 +60,11 @@ def load_weights(
         )
         if unused := [name for name in reader.unread if not name.endswith("rotary_emb.inv_freq")]:
             raise reader.mismatch(f"holds {unused[0]}, which the model has no place for")
+        if not weights.final_norm.any():  # It is the last tensor in its file.
+            raise UserError(
+                f"The weights in {folder} end in zeros, as an interrupted copy or download does. "
+                "Copy or download them again."
+            )
         if lora:
             lora.check_all_merged()
     return weights

@@ -118,6 +118,7 @@ def test_a_setting_that_we_lack_is_refused_by_name(altered, config, named):
         (lambda w: w | {"model.norm.weight": torch.ones(3)}, r"as \[3\], not \[192\]"),
         (lambda w: w | {"model.layers.0.mlp.up_proj.bias": torch.ones(320)}, "no place for"),
         (lambda w: w | {"model.norm.weight": torch.full([192], torch.nan)}, "NaN"),
+        (lambda w: w | {"model.norm.weight": torch.zeros(192)}, "end in zeros"),
     ],
 )
 def test_faulty_weights_are_named(altered, weights, message):

@@ -3,8 +3,10 @@
 import pytest
 import torch
 
+from evalharness.errors import UserError
 from evalharness.generate.parity import logit_error
 from evalharness.generate.requests import Continuation, Request, Sampling, noise_seed
+from evalharness.generate.runner import Runner
 from evalharness.generate.scheduler import Scheduler
 from tests.generate.models import (
     FAMILIES,
@@ -138,3 +140,39 @@ def test_likelihoods_equal_transformers(checkpoints, batch_size):
         table = reference_logits(folder, context, choice).log_softmax(-1)
         exact = table[range(len(choice)), choice].sum().item()
         assert each.log_probability == pytest.approx(exact, rel=1e-4)
+
+
+def run_out_of_memory(monkeypatch, when):
+    """The rows that each step was allowed, of which those that `when` picks fail."""
+    allowed, real = [], Runner._forward
+
+    def forward(self, *arguments):
+        allowed.append(self.max_rows)
+        if when(len(allowed)):
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return real(self, *arguments)
+
+    monkeypatch.setattr(Runner, "_forward", forward)
+    return allowed
+
+
+def test_a_run_out_of_memory_goes_on_with_a_smaller_batch(checkpoints, monkeypatch):
+    folder = checkpoints["qwen3"]
+    allowed = run_out_of_memory(monkeypatch, lambda step: step in (6, 15))
+    assert generate(folder, REQUESTS, batch_size=8, kernels="plain") == expected(folder)
+    assert sorted(set(allowed)) == [2, 4, 8]
+
+
+def test_a_half_scored_row_starts_again_after_running_out_of_memory(checkpoints, monkeypatch):
+    pairs = [Continuation(HEADER, *random_prompts([1100]))]
+    with engine_for(checkpoints["qwen3"], kernels="plain") as engine:
+        undisturbed = list(engine.score(pairs))
+        allowed = run_out_of_memory(monkeypatch, lambda step: step == 2)
+        assert list(engine.score(pairs)) == undisturbed
+    assert len(allowed) == 2 + 3
+
+
+def test_memory_that_never_suffices_names_the_keys(checkpoints, monkeypatch):
+    run_out_of_memory(monkeypatch, lambda _: True)
+    with pytest.raises(UserError, match="batch_size or gpu_memory"):
+        generate(checkpoints["qwen3"], REQUESTS, kernels="plain")

@@ -1,10 +1,15 @@
 """Containers and cluster jobs: their memory limits and read-only folders."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 
 from evalharness.generate import memory
+from evalharness.generate.hardware import cpu_has
 from evalharness.generate.kernels.cpu.jit import parallel_kernel
 
 
@@ -35,3 +40,14 @@ def test_kernels_run_with_nowhere_to_cache_them(monkeypatch):
     doubled = parallel_kernel(lambda x: 2 * x)
     assert doubled(np.arange(3)).tolist() == [0, 2, 4]
     assert doubled.stats.cache_path is None
+
+
+@pytest.mark.skipif(not cpu_has("avx512bf16"), reason="The other tests already run without it")
+def test_bfloat16_attention_on_a_cpu_without_its_instructions(tmp_path):
+    older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    chosen = "numba-bfloat16 and (attention or rotate)"
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "tests/generate/test_kernels.py", "-k", chosen],
+        env=os.environ | older | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        check=True,
+    )

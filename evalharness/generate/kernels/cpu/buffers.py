@@ -18,8 +18,8 @@ class Buffers:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
-        self._memory: dict[tuple[str | int, ...], Tensor] = {}
-        self._latest: dict[tuple[str | int, ...], tuple[int, Tensor]] = {}
+        self._memory: dict[tuple[object, ...], Tensor] = {}
+        self._latest: dict[tuple[object, ...], tuple[int, Tensor]] = {}
 
     def take(self, role: str, rows: int, *row_shape: int) -> Tensor:
         key = (role, *row_shape)
