@@ -1,60 +1,98 @@
 """The main job on the CPU, beside its peers: `python -m benchmarks.generation [CASE ...]`.
 
-Every engine gets the same prompts, greedy, in bfloat16, and is timed as a whole process.
+Every engine gets the same prompts and settings, and is timed as a whole process.
 """
 
 import ctypes.util
 import json
 import os
+import random
 import sys
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-from benchmarks.process import ROOT, Timing, time_ours, time_peer
+from benchmarks.process import ROOT, Timing, data_keys, time_ours, time_peer
+from evalharness.config.evaluate import COMMAND
+from evalharness.data.datasets import load_dataset
 
 VLLM = ROOT / ".peers" / "vllm"
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
-CASES = {  # model, dataset, problems, new tokens
-    "headline": (SMALL, "math500", 128, 256),
-    "gsm8k": (SMALL, "gsm8k", 128, 256),
-    "360m": (LARGER, "math500", 64, 256),
-    "long": (SMALL, "math500", 64, 1024),
+
+
+@dataclass(frozen=True)
+class Case:
+    problems: int
+    cap: int
+    dataset: str = "math500"
+    model: str = SMALL
+    dtype: str = "bfloat16"
+    samples: int = 1
+    sampling: dict[str, float] = field(default_factory=lambda: {"temperature": 0})
+    shuffled_words: int = 0  # if any, each problem is this many of the dataset's, drawn at random
+
+
+CASES = {
+    "headline": Case(128, 256),
+    "gsm8k": Case(128, 256, "gsm8k"),
+    "360m": Case(64, 256, model=LARGER),
+    "long": Case(64, 1024),
+    "one": Case(1, 256, "aime24"),
+    "samples": Case(8, 256, "aime25", samples=16, sampling={"temperature": 0.7, "top_p": 0.95}),
+    "float32": Case(64, 256, "gsm8k", dtype="float32"),
+    "prompts": Case(12, 32, "gsm8k", shuffled_words=2950),
+    "500": Case(500, 16, "gsm8k", shuffled_words=20),
+    "5000": Case(5000, 16, "gsm8k", shuffled_words=20),
 }
 
 
-def compare(case: str, scratch: Path) -> None:
-    model, dataset, problems, cap = CASES[case]
-    folder = Path(snapshot_download(model, allow_patterns=["*.json", "model.safetensors"]))
-    overrides = [f"model.path={model}", f"dataset={dataset}", "device=cpu", "dtype=bfloat16"]
-    if shared := os.environ.get("EVALHARNESS_SHARED"):
-        overrides.append(f"data_dir={Path(shared).resolve() / 'datasets'}")
+def compare(name: str, scratch: Path) -> None:
+    case = CASES[name]
+    folder = Path(snapshot_download(case.model, allow_patterns=["*.json", "model.safetensors"]))
+    keys = [f"model.path={case.model}", "device=cpu", f"dtype={case.dtype}", *_data(case, scratch)]
+    keys += [f"samples={case.samples}", *(f"{k}={v}" for k, v in case.sampling.items())]
     # Untimed: it leaves the kernels compiled and the files in memory.
-    time_ours([*overrides, "limit=1", "max_new_tokens=2"], scratch / f"{case}-warm")
-    ours = time_ours([*overrides, f"limit={problems}", f"max_new_tokens={cap}"], scratch / case)
-    print(f"\n{model}, {dataset}, {problems} problems, {cap} new tokens")
+    time_ours([*keys, "limit=1", "max_new_tokens=2"], scratch / "warm")
+    ours = time_ours(
+        [*keys, f"limit={case.problems}", f"max_new_tokens={case.cap}"], scratch / "run"
+    )
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    with (scratch / "run" / "samples.jsonl").open(encoding="utf-8") as samples:
+        texts = [json.loads(line)["prompt"] for line in samples]
+    prompts = [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+    print(f"\n{name}: {case}\nprompts of {sum(map(len, prompts)) / len(prompts):,.0f} tokens")
     print(f"{'':14}{'tokens':>8}{'whole process':>20}{'generation':>20}{'peak memory':>14}")
     _print_row("evalharness", ours, ours)
 
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    with (scratch / case / "samples.jsonl").open(encoding="utf-8") as samples:
-        texts = [json.loads(line)["prompt"] for line in samples]
-    job = {
-        "model": str(folder),
-        "prompts": [tokenizer.encode(text, add_special_tokens=False).ids for text in texts],
-        "cap": cap,
-        "end_id": json.loads((folder / "config.json").read_text())["eos_token_id"],
-        "device": "cpu",
-    }
+    end_id = json.loads((folder / "config.json").read_text())["eos_token_id"]
+    job = {"model": str(folder), "prompts": prompts, "cap": case.cap, "end_id": end_id}
+    job["device"] = "cpu"
     if VLLM.exists():
-        best = job | {"batch_size": problems, "eager": True}
+        best = job | {"batch_size": min(len(prompts), 128), "eager": True}
+        best |= {"dtype": case.dtype, "sampling": case.sampling}
         _print_row("vLLM", time_peer("vllm", best, str(VLLM / "bin/python"), _vllm_env()), ours)
     else:
         print("vLLM is not installed: run `make peers`.")
-    if case == "headline":
+    if name == "headline":
         _print_row("transformers", time_peer("transformers_static", job | {"batch_size": 32}), ours)
+
+
+def _data(case: Case, scratch: Path) -> list[str]:
+    keys = [f"dataset={case.dataset}", *data_keys()]
+    if not case.shuffled_words:
+        return keys
+    # No public set has this many problems or such long ones. Drawn words share no prefix either.
+    config = COMMAND.compose(keys)
+    problems = load_dataset(config.dataset, config.data_dir).problems
+    words = [word for problem in problems for word in problem.text.split()]
+    draw, path = random.Random(0), scratch / "problems.jsonl"
+    texts = (" ".join(draw.choices(words, k=case.shuffled_words)) for _ in range(case.problems))
+    path.write_text("".join(json.dumps({"problem": t, "answer": "1"}) + "\n" for t in texts))
+    return [f"dataset.path={path}"]
 
 
 def _vllm_env() -> dict[str, str]:
@@ -81,9 +119,9 @@ def _print_row(name: str, timing: Timing, ours: Timing) -> None:
 
 
 if __name__ == "__main__":
-    cases = sys.argv[1:] or ["headline"]
+    cases = sys.argv[1:] or list(CASES)
     if unknown := set(cases) - set(CASES):
         sys.exit(f"No case {', '.join(sorted(unknown))}. The cases are: {', '.join(CASES)}.")
-    with tempfile.TemporaryDirectory() as scratch:
-        for case in cases:
+    for case in cases:
+        with tempfile.TemporaryDirectory() as scratch:
             compare(case, Path(scratch))

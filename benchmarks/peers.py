@@ -1,4 +1,4 @@
-"""One peer's greedy run in bfloat16: `python -m benchmarks.peers PEER JOB.json RESULT.json`.
+"""One peer's run: `python -m benchmarks.peers PEER JOB.json RESULT.json`.
 
 Each function loads its model and returns the generating step, which gives the responses' lengths.
 """
@@ -55,19 +55,21 @@ def transformers_continuous(model, prompts, cap, end_id, device, batch_size, gra
     return generate
 
 
-def vllm(model, prompts, cap, end_id, device, batch_size, eager=False):
+def vllm(
+    model, prompts, cap, end_id, device, batch_size, eager=False, dtype="bfloat16", sampling=None
+):
     from vllm import LLM, SamplingParams
 
     engine = LLM(
         model,
-        dtype="bfloat16",
+        dtype=dtype,
         enforce_eager=eager,
         max_num_seqs=batch_size,
         max_model_len=max(map(len, prompts)) + cap,
         skip_tokenizer_init=True,
     )
     settings = SamplingParams(
-        temperature=0, max_tokens=cap, stop_token_ids=[end_id], detokenize=False
+        **sampling or {"temperature": 0}, max_tokens=cap, stop_token_ids=[end_id], detokenize=False
     )
 
     def generate():

@@ -27,6 +27,18 @@ class Timing:
     peak_bytes: int  # resident, summed over its processes and sampled twice a second
 
 
+def data_keys() -> list[str]:
+    """Datasets come from EVALHARNESS_SHARED if it is set, and otherwise from the Hub."""
+    shared = os.environ.get("EVALHARNESS_SHARED")
+    return [f"data_dir={Path(shared).resolve() / 'datasets'}"] if shared else []
+
+
+def seconds_of(command: list[str]) -> float:
+    started = time.perf_counter()
+    subprocess.run(command, capture_output=True, check=True)
+    return time.perf_counter() - started
+
+
 def time_ours(overrides: list[str], out: Path, env: dict[str, str] | None = None) -> Timing:
     command = [sys.executable, "-m", "evalharness", *overrides, f"runs={out}-runs", f"out={out}"]
     return time_command(command, out / "summary.json", env or {})

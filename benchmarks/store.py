@@ -1,10 +1,7 @@
-"""Time the sample store and warm sweeps, on SmolLM2-135M and MATH-500."""
+"""Time the sample store, on SmolLM2-135M and MATH-500."""
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +13,7 @@ from unittest.mock import patch
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.process import data_keys, seconds_of
 from evalharness import evaluate
 from evalharness.config.evaluate import COMMAND
 from evalharness.methods import generation, local
@@ -24,16 +22,11 @@ from evalharness.results.store import Shelf, sample_key
 from evalharness.workbench import Workbench
 
 Result = tuple[str, str, str]  # what was timed, the figure, the target
-TEMPLATES = "boxed,plain,direct,answer_line,qa"
 LONG_RESPONSE = 1365  # tokens: a reasoning model's mean under a cap of 2,048
 
 
 def command(*overrides: str) -> float:
-    started = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "evalharness", *overrides], capture_output=True, check=True
-    )
-    return time.perf_counter() - started
+    return seconds_of([sys.executable, "-m", "evalharness", *overrides])
 
 
 def stored(keys: list[str], _scratch: Path) -> Iterator[Result]:
@@ -85,19 +78,8 @@ def cost(keys: list[str], scratch: Path) -> Iterator[Result]:
     yield "the store in a fresh run of 128, hashing included", figure, "under 2%"
 
 
-def sweep(keys: list[str], scratch: Path) -> Iterator[Result]:
-    folder = scratch / "sweep"
-    seconds = command(
-        "-m", *keys, f"prompt={TEMPLATES}", "limit=32", f"runs={scratch}", f"out={folder}"
-    )
-    summaries = [json.loads(path.read_bytes()) for path in folder.glob("*/summary.json")]
-    generating = sum(summary["generate_seconds"] for summary in summaries)
-    figure = f"{seconds:.1f} s against {generating:.1f} s: +{seconds / generating - 1:.1%}"
-    yield "five templates, 32 problems, against their generation", figure, "under +10%"
-
-
 PARTS: dict[str, Callable[[list[str], Path], Iterator[Result]]] = {
-    part.__name__: part for part in (cost, sweep, stored, stored_long)
+    part.__name__: part for part in (cost, stored, stored_long)
 }
 
 
@@ -106,11 +88,9 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--runs", help="a tree in which `stored` keeps its samples between calls")
     arguments = parser.parse_args()
-    if not (shared := os.environ.get("EVALHARNESS_SHARED")):
-        sys.exit("Set EVALHARNESS_SHARED to the folder that holds datasets/math500.jsonl.")
-    keys = ["model=smollm2", "dataset=math500", f"data_dir={shared}/datasets", "device=cpu"]
+    keys = ["model=smollm2", "dataset=math500", *data_keys(), "device=cpu"]
     keys += ["temperature=0", "max_new_tokens=256"]
-    table = Table("The store and sweeps", "Measured", "Target")
+    table = Table("The store", "Measured", "Target")
     for name in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch:
             for result in PARTS[name]([*keys, f"runs={arguments.runs or scratch}"], Path(scratch)):
