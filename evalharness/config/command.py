@@ -11,6 +11,7 @@ values as typed. A key that is in the primary config's defaults list chooses fro
 
 import argparse
 import contextlib
+import copy
 import dataclasses
 import io
 import itertools
@@ -181,7 +182,7 @@ class Command(Generic[T]):
             )
             if group in composer.groups and (key in typed or by_experiment):
                 implied[group] = option
-        config, options = composer.compose(implied | choices)
+        config, options = copy.deepcopy(composer.compose(implied | choices))
         for group in self.named_by_option.intersection(choices):
             if options.get(group):
                 self._give_way(composer, config, group, composer.preset(group, options[group]))

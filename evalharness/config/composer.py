@@ -5,7 +5,6 @@ inside another Hydra app, and both also compose Hydra's own config, which we nev
 """
 
 import contextlib
-import copy
 import functools
 import os
 from collections.abc import Iterator, Sequence
@@ -59,6 +58,7 @@ class Composer:
         SourcesRegistry.instance().register(StructuredConfigSource)
         self._loader = ConfigLoaderImpl(search_path)
         self._repository = self._loader.repository
+        self._options: dict[str, list[str]] = {}
         self._name = name.removesuffix(".yaml")
         self._composed: dict[tuple[str, ...], tuple[DictConfig, dict[str, Any]]] = {}
         if not self._repository.config_exists(self._name):
@@ -73,15 +73,17 @@ class Composer:
         return [entry.group for entry in entries if hasattr(entry, "group")]
 
     def options(self, group: str) -> list[str]:
-        return self._loader.get_group_options(group)
+        if group not in self._options:  # Hydra takes 6 ms, and each cell of a sweep asks.
+            self._options[group] = self._loader.get_group_options(group)
+        return self._options[group]
 
     def compose(self, choices: dict[str, str]) -> tuple[DictConfig, dict[str, Any]]:
-        """A config that the caller may change, and the option that each group ended up with."""
+        """A config, which later calls share, and the option that each group ended up with."""
         overrides = tuple(self._override(group, option) for group, option in choices.items())
         if overrides not in self._composed:
             with _explained([f"{group}/{choices[group]}" for group in choices] or [self._name]):
                 self._composed[overrides] = self._compose(self._name, overrides)
-        return copy.deepcopy(self._composed[overrides])
+        return self._composed[overrides]
 
     def preset(self, group: str, option: str) -> Any:
         """What one option sets in its own group, as plain values."""
