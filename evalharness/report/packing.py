@@ -64,7 +64,7 @@ def _chunks(entries: Sequence[Entry]) -> Iterator[list[str]]:
 
 
 def _with_texts(run: Run) -> Iterator[Row]:
-    """A run that was read without its responses and prompts has them read here, a few rows at a time."""
+    """A run that was read without its texts has them read here, a few rows at a time."""
     if "response" in run.samples[0]:
         yield from run.samples
         return
