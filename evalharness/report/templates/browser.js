@@ -6,7 +6,9 @@ const count = (number) => number.toLocaleString("en");
 async function unpack(id) {
   const text = document.getElementById(id).textContent;
   const bytes = Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
+  // A Blob's stream would cross to another process and back, which is several times slower.
+  const stream = new ReadableStream({ start: (source) => (source.enqueue(bytes), source.close()) });
+  return new Response(stream.pipeThrough(new DecompressionStream("deflate")));
 }
 
 // Each row's response and then its prompt, with the byte 255 between texts.
