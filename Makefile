@@ -3,8 +3,11 @@ VENV := .venv
 RUN := $(VENV)/bin/python -m
 # Pure Python, and often missing from a GPU machine's image.
 CARRIED := hydra-core omegaconf antlr4-python3-runtime lark sphinxcontrib-katex
+# Compiled, so fetched for that machine's Python.
+CARRIED_COMPILED := isal
+GPU_PYTHON_VERSION ?= 3.12
 PYTHONS ?= 3.11 3.12
-BENCH ?= generation lm_eval grading store ranking report
+BENCH ?= generation interfaces lm_eval backends grading store ranking report
 
 .PHONY: help install demo test lint format check-installs peers bench wheels gpu-check
 
@@ -58,7 +61,10 @@ bench: install peers ## Benchmarks beside peers; BENCH=generation picks one
 	@set -e; for topic in $(BENCH); do $(RUN) benchmarks.$$topic; done
 
 wheels: install ## Build into .wheels/ what gpu-check needs on a machine with no network
+	rm -f .wheels/*.whl
 	$(RUN) pip wheel --quiet --no-deps --constraint requirements.txt --wheel-dir .wheels $(CARRIED)
+	$(RUN) pip download --quiet --no-deps --constraint requirements.txt --dest .wheels \
+		--only-binary :all: --python-version $(GPU_PYTHON_VERSION) $(CARRIED_COMPILED)
 
 gpu-check: ## Parity and speed on a GPU, offline: PYTHON=, PARTS="peers batches 8b reasoning compile"
 	@if [ -d .wheels ]; then $(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade \
