@@ -21,6 +21,7 @@ install: $(VENV)/installed ## Build .venv with pinned versions
 $(VENV)/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) pip install --quiet --constraint requirements.txt --editable '.[dev]'
+	$(RUN) compileall -q evalharness
 	$(RUN) evalharness.generate.kernels.cpu
 	touch $@
 

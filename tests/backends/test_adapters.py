@@ -94,7 +94,7 @@ def change(adapter, **settings):
 
 def test_an_adapter_finds_its_base_and_brings_its_own_tokenizer(tiny_llama, adapter):
     alone, paired = locate(str(adapter), None), locate(str(tiny_llama), None, str(adapter))
-    assert (alone.folder, alone.adapter, alone.backend) == (tiny_llama, adapter, "native")
+    assert (alone.folder, alone.adapter, alone.native_gap) == (tiny_llama, adapter, None)
     assert alone.files == paired.files
     assert {path.parent for path in alone.files} == {tiny_llama, adapter}
 

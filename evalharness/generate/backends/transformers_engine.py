@@ -14,6 +14,7 @@ from evalharness.errors import UserError
 from evalharness.generate.backends.padded import PaddedModel
 from evalharness.generate.backends.transformers_model import load_model
 from evalharness.generate.engine import check_row, describe_device
+from evalharness.generate.memory import ran_out
 from evalharness.generate.requests import Completion, Continuation, Likelihood, Request, Sampling
 from evalharness.generate.rows import Row, ScoredRow
 from evalharness.generate.settings import EngineSettings
@@ -112,8 +113,7 @@ def _fits(advance: Callable[[list[Row]], None], batch: list[Row]) -> bool:
     try:
         advance(batch)
     except RuntimeError as error:
-        # Only CUDA has a class for it.
-        if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+        if not ran_out(error):
             raise
         return False
     return True

@@ -165,7 +165,9 @@ def merge(
     first = tl.load(page_starts + row).to(tl.int32) // size + row
     last = (tl.load(page_starts + row + 1).to(tl.int32) - 1) // size + row
     channels = tl.arange(0, DIM)
-    top, mass, mixed = float("-inf"), 0.0, tl.zeros([DIM], tl.float32)
+    top = float("-inf")  # Triton 3.3 can't unpack a tuple of Python floats.
+    mass = 0.0
+    mixed = tl.zeros([DIM], tl.float32)
     for base in range(first, last + 1, BLOCK):
         part = base + tl.arange(0, BLOCK)
         at, inside = part * HEADS + head, part <= last
