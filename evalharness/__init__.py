@@ -1,5 +1,6 @@
 """Evaluate and rank language models."""
 
+import gc
 import random
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,8 @@ def evaluate(
     `summary, samples`. Bad input raises `evalharness.errors.UserError`.
     """
     state = random.getstate()  # Importing rich draws from it.
+    thresholds = gc.get_threshold()
+    collect_rarely()
     try:
         # Imported here because grading workers and the other commands import this package too.
         from evalharness.config.command import as_user_errors
@@ -38,3 +41,9 @@ def evaluate(
             return run(COMMAND.compose(as_overrides([*overrides, keys]), config_dir), quiet)
     finally:
         random.setstate(state)
+        gc.set_threshold(*thresholds)
+
+
+def collect_rarely() -> None:
+    """Importing torch makes a million objects that the collector would walk again and again."""
+    gc.set_threshold(200_000)

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Mapping
 
+from evalharness import collect_rarely
 from evalharness.config.command import Cell
 from evalharness.config.evaluate import COMMAND, EvaluateConfig
 
@@ -21,13 +22,11 @@ def run_many(cells: list[Cell[EvaluateConfig]], launcher: Mapping[str, str] | No
 
 
 def main() -> None:
-    # Importing torch makes a million objects that the collector would walk again and again,
-    # and once more at exit.
-    gc.set_threshold(200_000)
+    collect_rarely()
     try:
         COMMAND.main(run_one, run_many)
     finally:
-        gc.freeze()
+        gc.freeze()  # Exit would otherwise collect once more.
 
 
 if __name__ == "__main__":

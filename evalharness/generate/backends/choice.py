@@ -1,5 +1,6 @@
 """The interface that every engine has, and the engine that settings ask for."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -30,6 +31,10 @@ class Generator(Protocol):
 
 def make_engine(folder: Path, settings: EngineSettings) -> Generator:
     """An engine that has not loaded its weights yet."""
+    # OpenMP reads it as torch loads. By default a waiting thread spins for milliseconds, on the
+    # core that its partner needs when the machine is shared: two runs took 12x as long as one.
+    if settings.device == "cpu" and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     if choose_backend(folder, settings.backend, settings.trust_remote_code) == "native":
         from evalharness.generate.engine import Engine
 

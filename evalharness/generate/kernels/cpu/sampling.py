@@ -16,6 +16,7 @@ from evalharness.generate.kernels.cpu.vectors import (
     splat,
     store,
     total,
+    where_at_least,
 )
 from evalharness.generate.noise import BELOW_ONE, UNIFORM_BITS, scramble, token_bits
 
@@ -50,34 +51,41 @@ def highest(logits: ndarray, top: ndarray, tokens: ndarray) -> None:
 def _draw(
     logits: ndarray, top: float, floor: float, key: int, temperature: float, top_p: float
 ) -> int:
-    tokens, rates = np.empty(len(logits), np.int64), np.empty(len(logits), np.float32)
-    lanes, lane_rates = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
-    count, mass = 0, 0.0
+    rates, waits = np.empty(len(logits), np.float32), np.empty(LANES, np.float32)
+    sums = splat(0)
     for i in range(0, len(logits), LANES):
-        vector = load(logits, i)
+        vector, lanes = load(logits, i), splat(0)
         if largest(vector) >= floor:
-            store(lanes, 0, vector)
-            store(lane_rates, 0, exp((vector - splat(top)) / splat(temperature)))
-            for lane in range(LANES):
-                if lanes[lane] >= floor:
-                    tokens[count], rates[count] = i + lane, lane_rates[lane]
-                    count, mass = count + 1, mass + lane_rates[lane]
+            lanes = where_at_least(vector, floor, exp((vector - splat(top)) / splat(temperature)))
+        store(rates, i, lanes)
+        sums = sums + lanes
+    mass = total(sums)
 
-    # A winner outside the nucleus rules out itself and all below it; the rest race again.
-    winner, ruled_out = 0, 0.0
+    # Tokens this unlikely can't reach the nucleus even all together.
+    winner, ruled_out = 0, 0.5 * (1 - top_p) * mass / len(logits)
     while True:
-        soonest, winning_rate, above = np.inf, 1.0, 0.0
-        for i in range(count):
-            uniform = min((token_bits(key, tokens[i]) + 0.5) * 2.0**-UNIFORM_BITS, BELOW_ONE)
-            # The wait is at least `uniform / rate`, which spares nearly every logarithm.
-            if uniform < soonest * rates[i] and rates[i] > ruled_out:
-                wait = -math.log1p(-uniform) / rates[i]
-                if wait < soonest:
-                    soonest, winner, winning_rate = wait, tokens[i], rates[i]
-        for i in range(count if top_p < 1 else 0):
-            above += rates[i] if rates[i] > winning_rate else 0.0
-        if not (above > 0 and above >= top_p * mass):
+        soonest, winning_rate = np.inf, np.float32(1)
+        for block in range(0, len(logits), LANES):
+            if largest(load(rates, block)) <= ruled_out:
+                continue
+            for lane in range(LANES):
+                waits[lane] = token_bits(key, block + lane)
+            # A wait is at least its uniform draw over its rate, which spares nearly every block.
+            bound = splat(min(soonest * 1.001, 1e20) * 2.0**UNIFORM_BITS)
+            if largest(load(rates, block) * bound - load(waits, 0)) < 0:
+                continue
+            for token in range(block, block + LANES):
+                uniform = min((token_bits(key, token) + 0.5) * 2.0**-UNIFORM_BITS, BELOW_ONE)
+                if uniform < soonest * rates[token] and rates[token] > ruled_out:
+                    wait = -math.log1p(-uniform) / rates[token]
+                    if wait < soonest:
+                        soonest, winner, winning_rate = wait, token, rates[token]
+        sums, higher = splat(0), np.nextafter(winning_rate, np.float32(np.inf))
+        for i in range(0, len(logits) if top_p < 1 else 0, LANES):
+            sums = sums + where_at_least(load(rates, i), higher, load(rates, i))
+        if not (total(sums) > 0 and total(sums) >= top_p * mass):
             return winner
+        # A winner outside the nucleus rules out itself and all below it; the rest race again.
         ruled_out = winning_rate
 
 

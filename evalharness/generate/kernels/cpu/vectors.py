@@ -211,6 +211,13 @@ def keep_first(builder: Any, vector: Any, count: Any, rest: Any) -> Any:
     return builder.select(kept, vector, _broadcast(builder, rest))
 
 
+@_primitive(Vector, Vector, types.float32, Vector)
+def where_at_least(builder: Any, vector: Any, least: Any, chosen: Any) -> Any:
+    """`chosen` in those lanes, and zero in the others."""
+    kept = builder.fcmp_ordered(">=", vector, _broadcast(builder, least))
+    return builder.select(kept, chosen, _FLOATS(0.0))
+
+
 @_primitive(Vector, Vector)
 def exp(builder: Any, x: Any) -> Any:
     """Within a few float32 ulps near 0. Zero below 2^-126, infinite above 2^127."""
