@@ -45,5 +45,5 @@ def evaluate(
 
 
 def collect_rarely() -> None:
-    """Importing torch makes a million objects that the collector would walk again and again."""
+    """Torch's modules and a run's rows are millions of objects, to be walked again and again."""
     gc.set_threshold(200_000)

@@ -1,7 +1,6 @@
 """python -m evalharness.grade"""
 
-import gc
-
+from evalharness import collect_rarely
 from evalharness.grade.command.settings import COMMAND, GradeConfig
 
 
@@ -13,5 +12,5 @@ def run(config: GradeConfig) -> int:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(200_000)  # Rows hold no cycles, and the collector would walk them all often.
+    collect_rarely()
     COMMAND.main(run)

@@ -1,6 +1,5 @@
 """A worker process: one engine, doing the jobs that arrive on a socket."""
 
-import gc
 import os
 import sys
 import threading
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from evalharness import collect_rarely
 from evalharness.errors import UserError
 from evalharness.generate.spread.messages import Event, Generate, Lost, Opened, Tokens
 
@@ -57,7 +57,7 @@ def _end_with(parent: int) -> None:
 
 def main() -> None:
     descriptor, parent = map(int, sys.argv[1:])
-    gc.set_threshold(200_000)  # Importing torch makes a million objects.
+    collect_rarely()
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     connection = Connection(descriptor)
     with suppress(ConnectionError):

@@ -99,16 +99,17 @@ def _attend_share(
             else:
                 next_head, next_block = divmod(min(unit + 1, stop - 1), len(blocks))
                 following = pages[page_starts[blocks[next_block, 0]]] * kv_heads + next_head
+            filled_pace = (min(PAGE, length - seen) + tiles - 1) // tiles
             for tile in range(0, count, ROWS):
                 held, rows = min(PAGE, visible[tile + ROWS - 1] - seen), min(ROWS, count - tile)
                 if held <= 0:
                     continue
                 # Keys fetch their values meanwhile, and values the next keys.
-                at, part = here * words * PAGE, tile // ROWS * words * pace
+                at, part = here * words * PAGE, tile // ROWS * words
                 sums = (zero, zero, zero, zero, zero, zero)
                 sums = multiply_tile(
                     queries, _six(starts, tile), rows, words, keys, at, 0,
-                    values, at + part, pace, sums,
+                    values, at + part * filled_pace, filled_pace, sums,
                 )  # fmt: skip
                 for q in range(ROWS):
                     store(scores, q * PAGE, sums[q])
@@ -127,7 +128,8 @@ def _attend_share(
                     masses[q] += total(chances)
                     store(weights, (q - tile) * PAGE, chances)
 
-                depth, ahead = (held + per_word - 1) // per_word, following * words * PAGE + part
+                depth = (held + per_word - 1) // per_word
+                ahead = following * words * PAGE + part * pace
                 for i in range(0, width, LANES):
                     sums = multiply_tile(
                         weights, weight_starts, rows, depth, values, here * PAGE * width + i, width,
