@@ -27,7 +27,7 @@ from evalharness.generate.requests import (
     Sampling,
     noise_seed,
 )
-from evalharness.generate.rows import Row, ScoredRow, unpad
+from evalharness.generate.rows import NotFinite, Row, ScoredRow, unpad
 from evalharness.generate.runner import Runner
 from evalharness.generate.settings import EngineSettings
 from evalharness.generate.weights import load_weights
@@ -112,22 +112,31 @@ class Engine:
         for row in rows:
             check_row(row, self.shape.context, self.shape.vocab, self.folder)
         yield from (row for row in rows if row.finish_reason)
+        owed = dict.fromkeys(row for row in rows if not row.finish_reason)
         batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
         # Another process may take memory that was free when the cache was sized.
         for share in MEMORY_SHARES:
-            if not (rows := [row for row in rows if not row.finish_reason]):
+            if not owed:
                 return
-            batch_size = min(batch_size, len(rows))
+            batch_size = min(batch_size, len(owed))
             try:
-                yield from self._attempt(rows, batch_size, share, sampling, observers)
+                for row in self._attempt(list(owed), batch_size, share, sampling, observers):
+                    del owed[row]
+                    yield row
                 return
-            except RuntimeError as error:
+            except NotFinite:
+                self._close_runner()  # A NaN left in a masked slot would reach the next run's sums.
+                raise
+            except (RuntimeError, MemoryError) as error:
                 if not memory.ran_out(error):
                     raise
             self._close_runner()
             batch_size = max(1, batch_size // 2)
-            for row in rows:
+            for row in list(owed):
                 row.rewind()
+                if row.finish_reason:  # It ended in the step that failed.
+                    del owed[row]
+                    yield row
         raise UserError(
             f"{self._device} ran out of memory {len(MEMORY_SHARES)} times, with ever smaller "
             "batches. Stop whatever else uses it, or lower batch_size or gpu_memory."

@@ -34,9 +34,10 @@ def free_bytes(device: torch.device, gpu_memory: float) -> int:
     return int(HOST_SHARE * min([psutil.virtual_memory().available, *_cgroup_room()]))
 
 
-def ran_out(error: RuntimeError) -> bool:
-    """Only CUDA has a class for it."""
-    return any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+def ran_out(error: RuntimeError | MemoryError) -> bool:
+    """numpy and numba raise Python's class for it, and torch has one for CUDA alone."""
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(words in str(error) for words in signs)
 
 
 def check_weights_fit(kernels: Kernels, gpu_memory: float) -> None:

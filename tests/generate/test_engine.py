@@ -4,11 +4,14 @@ import pytest
 import torch
 
 from evalharness.errors import UserError
+from evalharness.generate.kernels import plain
 from evalharness.generate.parity import logit_error
 from evalharness.generate.requests import Continuation, Request, Sampling, noise_seed
+from evalharness.generate.rows import NotFinite
 from evalharness.generate.runner import Runner
 from evalharness.generate.scheduler import Scheduler
 from tests.generate.models import (
+    DEVICE,
     FAMILIES,
     engine_for,
     generate,
@@ -126,6 +129,17 @@ def test_an_engine_serves_one_run_after_another(checkpoints):
             assert sum(counted) == sum(CAPS[:count])
 
 
+@pytest.mark.parametrize("kernels", ["fast", "plain"])
+def test_a_run_that_met_nan_leaves_none_for_the_next(checkpoints, kernels):
+    clean = [Request([1, 2, 3], 4)]
+    with engine_for(checkpoints["llama"], kernels=kernels, dtype="bfloat16") as engine:
+        before = list(engine.generate(clean, Sampling()))
+        engine.open().weights.embedding[7] = torch.nan
+        with pytest.raises(NotFinite):
+            list(engine.generate([Request([7] * 20, 4)], Sampling()))
+        assert list(engine.generate(clean, Sampling())) == before
+
+
 @pytest.mark.parametrize("batch_size", [1, 64])
 def test_likelihoods_equal_transformers(checkpoints, batch_size):
     folder, choices = checkpoints["qwen3"], [*TAILS, TAILS[1][:4], *random_prompts([1100])]
@@ -161,6 +175,33 @@ def test_a_run_out_of_memory_goes_on_with_a_smaller_batch(checkpoints, monkeypat
     allowed = run_out_of_memory(monkeypatch, lambda step: step in (6, 15))
     assert generate(folder, REQUESTS, batch_size=8, kernels="plain") == expected(folder)
     assert sorted(set(allowed)) == [2, 4, 8]
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="only the CPU's cache comes from numpy")
+def test_a_cache_that_the_host_refuses_is_asked_for_again(checkpoints, monkeypatch):
+    """As under `ulimit -v`, which the count of free memory knows nothing of."""
+    counts, real = [], plain._untouched_zeros
+
+    def zeros(count, dtype):
+        counts.append(count)
+        return real(2**58 if len(counts) == 1 else count, dtype)
+
+    monkeypatch.setattr(plain, "_untouched_zeros", zeros)
+    assert generate(checkpoints["qwen3"], REQUESTS, batch_size=8) == expected(checkpoints["qwen3"])
+    assert counts[1] < counts[0]
+
+
+def test_a_row_that_ended_in_the_failed_step_is_still_given(checkpoints):
+    seen, requests = [], [Request(prompt, 1) for prompt in PROMPTS[:3]]
+
+    def on_logits(index, _):
+        seen.append(index)
+        if len(seen) == 2:
+            torch.empty(2**58)
+
+    with engine_for(checkpoints["qwen3"]) as engine:
+        ended = list(engine.generate(requests, Sampling(), on_logits=on_logits))
+    assert sorted(completion.index for completion in ended) == [0, 1, 2]
 
 
 def test_a_half_scored_row_starts_again_after_running_out_of_memory(checkpoints, monkeypatch):

@@ -112,7 +112,7 @@ class TransformersEngine:
 def _fits(advance: Callable[[list[Row]], None], batch: list[Row]) -> bool:
     try:
         advance(batch)
-    except RuntimeError as error:
+    except (RuntimeError, MemoryError) as error:
         if not ran_out(error):
             raise
         return False
