@@ -60,14 +60,16 @@ _TEXT = re.compile(
 _FONT = re.compile(r"\\(?:mathbf|boldsymbol|bm|mathit|vec|boxed|fbox|underline)\s*\{([^{}]*)\}")
 
 _ROWS_ARE_ITEMS = "\1"
+_MONEY = r"((?:\\\$|\$(?!.*\$))[\d.]+)"  # $2M is money, and $2M$ is maths.
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\\\\(?:\[\d\w*\])?", r" \\cr "),
         (r"(?<=\d)(?:,\\!\s*|\{,\}\s*|\\[, ]| )(?=\d{3}(?![\d/]))", "\0"),
         (r"\\(?:left|right)\.|\\(?:(?:text)?color|[hv]?phantom|hspace)\{[^{}]*\}", ""),
-        (r"(\$[\d.]+) ?(?:M\b|\\text\{ ?M\})", r"\1 million"),
-        (r"(\$[\d.]+) ?(?:B\b|\\text\{ ?B\})", r"\1 billion"),
+        (_MONEY + r" ?(?:K\b|\\text\{ ?K\})", r"\1 thousand"),
+        (_MONEY + r" ?(?:M\b|\\text\{ ?M\})", r"\1 million"),
+        (_MONEY + r" ?(?:B\b|\\text\{ ?B\})", r"\1 billion"),
         (r"(?:\bUS)?\\?\$|\\[!()[\]]|\bRs\.?(?= ?[\d}])", ""),
         (r"\\?%|\\[,;: \n]", " "),
         (r"\\&", ","),

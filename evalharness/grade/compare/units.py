@@ -16,8 +16,10 @@ _DRESSING = re.compile(r"\\(?:text[a-z]*|mbox|mathrm)|\\[,;:! ]|[{~]")
 _UNIT = re.compile(
     r"(?:\\(\$)|(€)|^(\$)(?!.*\$)) *-?\d"
     r"|(?:[\d}]|\\pi)[ $}]*+(?:(?:square|sq\.?|cubic) ++)?"
+    r"(?![A-Za-z](?: [A-Za-z]\b| ?(?:\\cdot|\\times|\*)))"  # The letters of 4 m g are variables.
     r"(?:\\?(%)|([¢€°])|\^ *\\(circ)|(?<= )([A-Za-z]++)(?<! in(?= [a-z]))|([A-Za-z]{2,}+))"
 )
+_MODULUS = re.compile(r"\\pmod *(\d+)")  # Like a unit, it may be left out but not changed.
 _PERCENTAGE = re.compile(
     r"(?<![\d.])(\d*\.?\d+)(?: |\\[,;! ])*(?:\\?%|percent\b|\\text\{ ?(?:percent|\\%)\})"
 )
@@ -47,6 +49,7 @@ def restatements(answer: str) -> tuple[str, ...]:
 
 
 def _units(text: str) -> set[str]:
-    names = ("".join(found).lower() for found in _UNIT.findall(_DRESSING.sub(" ", text)))
+    text = _DRESSING.sub(" ", text)
+    names = ("".join(found).lower() for found in _UNIT.findall(text))
     units = (_UNITS.get(name) or _UNITS.get(name.removesuffix("s")) for name in names)
-    return set(filter(None, units))
+    return {*filter(None, units), *_MODULUS.findall(text)}

@@ -53,7 +53,7 @@ _REMARK = re.compile(
 _CHECKING = re.compile(r"\b(?:check|verify|confirm)\w* (?:the|our|my|this) \Z", re.IGNORECASE)
 _WITHDRAWN = re.compile(
     r"\s*+\S++[^\d]{0,30}?\b(?:(?<!think )(?:that|this|which)(?:'s| is| was) "
-    r"(?:wrong|incorrect|not (?:right|correct))|(?:can't|cannot) be (?:right|correct)"
+    r"(?:wrong|incorrect|not (?:right(?!-)|correct))|(?:can't|cannot) be (?:right|correct)"
     r"|which fails|I made (?:a mistake|an error)|(?:actually|wait),? no\b[,.]"
     r"|no,? wait|correction:|edit:)",
     re.IGNORECASE,
