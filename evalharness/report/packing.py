@@ -7,6 +7,7 @@ import base64
 import bisect
 import itertools
 import json
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,6 @@ import numpy as np
 from isal import isal_zlib
 
 from evalharness.data.choices import LETTERS
-from evalharness.errors import UserError
 from evalharness.report.standings import Entry
 from evalharness.results.run_folder import Run
 from evalharness.stats.paired import pairing_key
@@ -68,18 +68,10 @@ def _with_texts(run: Run) -> Iterator[Row]:
     if "response" in run.samples[0]:
         yield from run.samples
         return
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from evalharness.results.parquet import stream_rows  # pyarrow is slow to import.
 
-    path = run.folder / "samples.parquet"
-    try:
-        with path.open("rb") as file:  # pyarrow would take the path a:b for a URI.
-            source = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            batches = source.iter_batches(256, columns=_STREAMED, use_threads=False)
-            stored = (texts for batch in batches for texts in batch.to_pylist())
-            yield from (row | texts for row, texts in zip(run.samples, stored, strict=True))
-    except (OSError, ValueError, pa.ArrowException) as error:
-        raise UserError(f"Can't read {path}: {error}") from None
+    stored = stream_rows(run.folder / "samples.parquet", _STREAMED, len(run.samples))
+    yield from map(operator.or_, run.samples, stored)
 
 
 def _response(row: Row) -> str:

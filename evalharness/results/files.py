@@ -47,6 +47,10 @@ def new_folder(runs: str | Path, out: str | Path | None, *labels: str) -> Path:
     return folder
 
 
+def is_unfinished(folder: str | Path) -> bool:
+    return Path(folder, _MARKER).expanduser().is_file()
+
+
 @contextlib.contextmanager
 def claimed_folder(
     runs: str,
@@ -61,7 +65,7 @@ def claimed_folder(
     keeps it unless the job is then `complete`, so that what failed can be tried again.
     """
     name = hashlib.sha256(job.encode(errors="replace")).hexdigest()
-    resumed = out is not None and Path(out, _MARKER).expanduser().is_file()
+    resumed = out is not None and is_unfinished(out)
     folder = Path(str(out)).expanduser() if resumed else new_folder(runs, out, *labels)
     marker = folder / _MARKER
     with marker.open("a+") as file:

@@ -3,6 +3,7 @@
 pyarrow is given open files: it would take a path such as `arm:1/...` for a file system's address.
 """
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -33,12 +34,26 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 def read_rows(
     path: Path, columns: Sequence[str] | None, without: Sequence[str]
 ) -> list[dict[str, Any]]:
+    with _opened(path) as source:
+        names = [name for name in source.schema_arrow.names if not columns or name in columns]
+        return source.read([name for name in names if name not in without]).to_pylist()
+
+
+def stream_rows(path: Path, columns: Sequence[str], expected: int) -> Iterator[dict[str, Any]]:
+    """More columns of the `expected` rows that were read earlier, a few in memory at a time."""
+    with _opened(path, buffer_size=1 << 20, pre_buffer=False) as source:
+        if source.metadata.num_rows != expected:
+            raise UserError(f"{path} changed while it was read. Run the command again.")
+        for batch in source.iter_batches(256, columns=columns, use_threads=False):
+            yield from batch.to_pylist()
+
+
+@contextlib.contextmanager
+def _opened(path: Path, **options: Any) -> Iterator[Any]:
     try:
         with path.open("rb") as file:
-            source = pq.ParquetFile(file)
-            names = [name for name in source.schema_arrow.names if not columns or name in columns]
-            return source.read([name for name in names if name not in without]).to_pylist()
-    except (OSError, pa.ArrowException) as error:
+            yield pq.ParquetFile(file, **options)
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise UserError(f"Can't read {path}: {error}") from None
 
 

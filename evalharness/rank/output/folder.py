@@ -17,6 +17,7 @@ from evalharness.report.page import write_ranking_page
 from evalharness.results.files import (
     atomic_path,
     claimed_folder,
+    is_unfinished,
     new_folder,
     write_json,
     write_text,
@@ -32,7 +33,7 @@ def check_destination(config: RankConfig) -> None:
             f"experiment_dir={config.experiment_dir} is not a folder. Give the tracker's folder."
         )
     out = Path(config.out).expanduser() if config.out else None
-    if out and out.exists() and not (out / ".unfinished").exists():
+    if out and out.exists() and not is_unfinished(out):
         new_folder(config.runs, out)
 
 
