@@ -13,7 +13,7 @@ from hydra.errors import HydraException
 from evalharness.config.schema import alternatives
 from evalharness.errors import UserError
 
-MAX_CELLS = 2_000  # A sweep ends by pairing every two cells.
+MAX_CELLS = 10_000
 
 # One item of a comma-separated list: quoted, in brackets, or bare.
 _ITEM = re.compile(r"""\s*('[^']*'|"(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,]*?)\s*(?:,|\Z)""")

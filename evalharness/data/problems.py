@@ -18,6 +18,7 @@ from evalharness.data.choices import (
 )
 from evalharness.data.rewrites import REWRITES
 from evalharness.data.rows import BadRow, Row, as_text, find_column
+from evalharness.data.spreadsheets import spoilt
 from evalharness.errors import UserError
 
 _USUAL_NAMES = {
@@ -41,9 +42,6 @@ _LAST_LINE = re.compile(r"(?:^|\s)####[ \t]*([^\n#]+)\Z")
 # What JSON makes of \boxed, \frac, \text, \times or \right typed with one backslash.
 _LOST_BACKSLASH = re.compile(r"[\x08\x0c][a-z]|\t(ext|imes|heta|frac|an\b)|\right")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_MANGLED_FRACTION = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
-_FORMULA_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!)")
 # Not the point of 1.200, which may group thousands where a comma marks decimals.
 _DECIMAL_POINT = re.compile(r"\d\.(?!\d{3}(?!\d))\d|(?<!\d)0\.\d")
 
@@ -83,7 +81,7 @@ def to_problems(rows: Iterable[Row | BadRow], config: DatasetConfig, source: str
     listing = choice_columns(readable, names, answers, config, source) if names else []
     choices = _choices(readable, answers, listing, config, source) if listing else {}
     comma_decimals = not listing and all(
-        row.semicolons and not _DECIMAL_POINT.search(row.values[columns["answer"]])
+        row.delimiter == ";" and not _DECIMAL_POINT.search(row.values[columns["answer"]])
         for row in readable
     )
     problems: list[Problem] = []
@@ -154,7 +152,7 @@ def _with_one_spelling(rows: Iterable[Row | BadRow]) -> list[Row | BadRow]:
     for row in rows:
         if isinstance(row, Row):
             values = {first.setdefault(key.lower(), key): row.values[key] for key in row.values}
-            row = Row(row.place, values, row.semicolons) if len(values) == len(row.values) else row
+            row = Row(row.place, values, row.delimiter) if len(values) == len(row.values) else row
         respelt.append(row)
     return respelt
 
@@ -221,14 +219,8 @@ def _cell_fault(row: Row, columns: dict[str, str], comma_decimals: bool) -> str 
             pandas = ' (from pandas, use orient="records")' * (row.place == "line 1")
             return f"the {role} is a list or an object; write it as text{pandas}"
     answer = as_text(_cell(row, columns["answer"])).strip()
-    if comma_decimals and re.fullmatch(r"-?\d+,\d+", answer) and not _THOUSANDS.fullmatch(answer):
-        number, pair = answer.replace(",", "."), answer.replace(",", ", ")
-        return f"the answer {answer} may be a decimal or a list; write {number} or {pair}"
-    if _MANGLED_FRACTION.fullmatch(answer):
-        return f"the answer {answer} looks like a fraction that a spreadsheet made into a date"
-    if _FORMULA_ERROR.fullmatch(answer):
-        return f"the answer {answer} is a spreadsheet's error; format the column as text"
-    return None
+    fault = spoilt(answer, bool(row.delimiter), comma_decimals)
+    return fault and f"the answer {answer} {fault}"
 
 
 def _fault(problem: Problem, places: dict[str, str]) -> str | None:

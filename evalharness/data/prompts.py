@@ -20,8 +20,6 @@ _QUOTES_ADVICE = (
     r"Double quotes in YAML or Python turn the \b of \boxed into one: "
     "use single quotes in YAML, a raw string in Python, or a text file."
 )
-# Jinja's spelling, which would leave braces around the problem. LaTeX's \text{{problem}} means to.
-_DOUBLED = re.compile(r"(?<![\w}^])\{\{problem\}\}")
 _PROBLEMS_AT_ONCE = 1024  # A tokenizer's own records take ten times the memory of the ids.
 
 
@@ -100,8 +98,6 @@ def read_template(config: PromptConfig) -> str:
             raise UserError(f"{name} holds the control character {found[0]!r}. {advice}")
     if PLACEHOLDER not in template:
         raise UserError(f"{source} has no {PLACEHOLDER}. Put it where the problem should go.")
-    if _DOUBLED.search(template):
-        raise UserError(f"{source} has {{{PLACEHOLDER}}}. Write {PLACEHOLDER}, in single braces.")
     return template
 
 

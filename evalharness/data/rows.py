@@ -19,7 +19,7 @@ _TITLE_LINES = 20  # how far down a spreadsheet's header may be
 class Row:
     place: str  # "line 7", or "row 7" in a format without lines
     values: dict[str, Any]
-    semicolons: bool = False  # as spreadsheets save where the decimal mark is a comma
+    delimiter: str = ""  # of a CSV or TSV file; ";" where the decimal mark is a comma
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,7 +202,7 @@ def _spreadsheet_rows(path: Path, file: TextIO, expected: Sequence[str]) -> Iter
             yield BadRow(place, fault)
         elif [cell.strip() for cell in cells] != header:  # files joined with cat repeat it
             pairs = itertools.zip_longest(header, cells, fillvalue="")
-            yield Row(place, {name: cell for name, cell in pairs if name}, delimiter == ";")
+            yield Row(place, {name: cell for name, cell in pairs if name}, delimiter)
 
 
 def _find_header(top: list[str], expected: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -43,17 +43,12 @@ class ReportConfig:
 def report(config: ReportConfig) -> None:
     from evalharness.report.comparison_table import print_comparison
     from evalharness.report.page import write_comparison_page
-    from evalharness.report.standings import MAX_RUNS, compare_runs
+    from evalharness.report.standings import compare_runs
     from evalharness.report.terminal import printable
 
     folders = run_folders(config.inputs)
     if config.labels and not len(config.labels) == len(set(config.labels)) == len(folders):
         raise UserError(f"labels= needs {len(folders)} different names, one for each run found.")
-    if len(folders) > MAX_RUNS:
-        raise UserError(
-            f"inputs= holds {len(folders):,} runs, and a report pairs up to {MAX_RUNS:,}. "
-            "Name fewer, or rank them with python -m evalharness.rank registry=runs."
-        )
     with claimed_folder(config.runs, config.out, ["report"], repr(config)) as out:
         runs = [_read(folder) for folder in folders]
         standings = compare_runs(runs, config.labels, _failed_cells(folders))

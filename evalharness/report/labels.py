@@ -1,5 +1,6 @@
 """Short names for runs, made from what sets each apart from the others."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from evalharness.results.run_folder import Run
@@ -28,11 +29,10 @@ def distinct_labels(runs: Sequence[Run]) -> list[str]:
         " · ".join(part) or str(run.summary.get("model") or run.folder.resolve().name)
         for part, run in zip(parts, runs, strict=True)
     ]
+    uses = Counter(labels)
     for name in (lambda run: run.folder.resolve().name, lambda run: run.folder):
         named = [f"{label} ({name(run)})" for label, run in zip(labels, runs, strict=True)]
-        chosen = [
-            new if labels.count(old) > 1 else old for old, new in zip(labels, named, strict=True)
-        ]
+        chosen = [new if uses[old] > 1 else old for old, new in zip(labels, named, strict=True)]
         if len(set(chosen)) == len(chosen):
             break
     return chosen

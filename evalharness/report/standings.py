@@ -9,7 +9,7 @@ from typing import Any
 from evalharness.report.labels import distinct_labels
 from evalharness.report.numbers import gap
 from evalharness.results.run_folder import Run
-from evalharness.results.summary import way_of_scoring
+from evalharness.results.summary import mixed_graders_note, way_of_scoring
 from evalharness.stats.paired import Comparison, compare
 from evalharness.stats.scores import Estimate, accuracy, outcome_shares
 
@@ -120,12 +120,14 @@ class Standings:
                 f"Tied: not told apart at the 5% level{allowing}."
             )
         if len(self.entries) > MAX_RUNS:
-            notes.append(f"Up to {MAX_RUNS:,} runs are paired. Give evalharness.report fewer.")
+            notes.append(f"Over {MAX_RUNS:,} runs are not paired. Give evalharness.report fewer.")
         elif len({entry.scoring for entry in self.entries}) > 1:
             notes.append("Runs that share no problem, or are not scored alike, are not paired.")
         elif len(self.fields) > 1:
             notes.append("Runs that share no problem are not paired.")
-        return notes
+        graded = (entry.run.summary for entry in self.entries if entry.generated)
+        versions = (str(one["grader_version"]) for one in graded if "grader_version" in one)
+        return notes + mixed_graders_note(versions)
 
     def as_json(self) -> dict[str, Any]:
         runs = [

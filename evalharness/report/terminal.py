@@ -64,8 +64,11 @@ def show_plan(plan: "Plan") -> None:
     text, ids = plan.first_prompt.text, plan.first_prompt.token_ids
     if len(text) > _PROMPT_SHOWN:
         text = f"{text[: _PROMPT_SHOWN // 2]}\n[...]\n{text[-_PROMPT_SHOWN // 2 :]}"
+    notes = list(plan.notes)
+    if "{{problem}}" in settings["template"]:  # Jinja's spelling
+        notes.append("{{problem}} puts the problem in braces. For none, write {problem}.")
     screen = console(stderr=True)
-    for line in [*(f"{name:<9}{line}" for name, line in lines.items()), *plan.notes]:
+    for line in [*(f"{name:<9}{line}" for name, line in lines.items()), *notes]:
         screen.print(printable(line), soft_wrap=True)
     tokens = f", {len(ids):,} tokens, starting {ids[:6]}" if ids else ""
     screen.print(f"First prompt{tokens}:")

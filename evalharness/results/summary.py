@@ -4,7 +4,7 @@ import hashlib
 import platform
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
@@ -95,6 +95,16 @@ def grader_facts(grader: str) -> dict[str, Any]:
     file = Path(grader.rpartition(":")[0])
     digest = hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file.is_file() else None
     return {"grader": grader, "grader_version": GRADER_VERSION, "grader_hash": digest}
+
+
+def mixed_graders_note(versions: Iterable[str]) -> list[str]:
+    """What to say of runs that are set side by side, given their graders' versions."""
+    if len(found := sorted(set(versions))) < 2:
+        return []
+    return [
+        f"These runs were graded by grader versions {' and '.join(found)}, whose verdicts can "
+        "differ. To grade the older ones again: python -m evalharness.grade input=FOLDER"
+    ]
 
 
 def way_of_scoring(summary: Mapping[str, Any]) -> str:

@@ -222,7 +222,7 @@ def test_a_sweep_is_the_grid_of_its_lists():
 
 
 def test_a_huge_sweep_is_refused_at_once():
-    with pytest.raises(UserError, match="2,000 cells"):
+    with pytest.raises(UserError, match="10,000 cells"):
         COMMAND.cells(["seed=range(0,1000000000)"])
 
 

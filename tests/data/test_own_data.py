@@ -103,10 +103,10 @@ def test_input_past_the_limits_is_refused_unread(load, tmp_path):
         load("a.csv", f"problem,answer\n{'a' * 10_000_001},1\n")
 
 
-def test_a_placeholder_in_jinjas_braces_is_refused_and_one_in_latexs_is_not():
-    with pytest.raises(UserError, match="single braces"):
-        read_template(PromptConfig(template="Solve {{problem}}"))
-    assert read_template(PromptConfig(template=r"\text{{problem}}")) == r"\text{{problem}}"
+@pytest.mark.parametrize("answer", ["Mar-21", "#DIV/0!"])
+def test_outside_a_spreadsheet_an_answer_may_look_spoilt(load, answer):
+    dataset = load("a.jsonl", f'{{"problem": "p", "answer": "{answer}"}}')
+    assert pairs(dataset) == [("p", answer)]
 
 
 def test_columns_can_be_named(load):

@@ -145,7 +145,7 @@ def test_a_files_choices_reach_the_letter_grader(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "text", "advice"),
     [
-        ("a.csv", "gold,response\n#DIV/0!,A: 1\n1,A: 1\n", "no value for 'gold'"),
+        ("a.csv", "gold,response\n#DIV/0!,A: 1\n1,A: 1\n", "a spreadsheet's error"),
         ("a.csv", "gold;response\n0,5;A: 0.5\n1,250;A: 1250\n", "write 0.5 or 0, 5"),
         (
             "a.jsonl",

@@ -234,14 +234,16 @@ def test_a_damaged_run_is_named(tmp_path, name, damage):
     assert not list((tmp_path / "out").iterdir())
 
 
-def test_past_the_limit_a_report_is_refused_and_a_sweep_is_not_paired(tmp_path, monkeypatch):
+def test_past_the_limit_runs_are_scored_but_not_paired(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(standings, "MAX_RUNS", 2)
-    runs = [saved_run(tmp_path / name, [1], name) for name in "abc"]
+    for name in "abc":
+        saved_run(tmp_path / name, [1], name)
 
-    with pytest.raises(UserError, match="pairs up to 2"):
-        report_on(tmp_path, out=tmp_path / "out")
+    report_on(tmp_path, out=tmp_path / "out")
 
-    assert compare_runs(runs).notes == ["Up to 2 runs are paired. Give evalharness.report fewer."]
+    saved = json.loads((tmp_path / "out" / "comparison.json").read_bytes())
+    assert (len(saved["runs"]), saved["pairs"]) == (3, [])
+    assert "Over 2 runs are not paired" in capsys.readouterr().out
 
 
 def test_ties_are_listed_until_they_are_too_many_to_read(tmp_path):

@@ -30,6 +30,7 @@ def command(name, *overrides):
     line = [sys.executable, "-m", f"evalharness.{name}", *overrides]
     done = subprocess.run(line, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    return " ".join(done.stdout.split())
 
 
 def columns(run, names):
@@ -81,3 +82,25 @@ def test_its_runs_and_its_snapshot_are_ranked_as_they_were(source):
     assert (now["model"], now["raw_avg"]) == (before["model"], before["raw_avg"])
     assert now["scores"].keys() == before["scores"].keys()
     assert [one["model"] for one in new["incomplete"]] == ["served"]
+
+
+def test_its_runs_stand_beside_new_ones_once_they_are_graded_as_advised():
+    shutil.copytree("tree/greedy", "mixed/old")
+    shutil.copy("tree/greedy/config.yaml", "evaluate.yaml")
+    evaluate({"model.name": "new"}, config_dir=".", out="mixed/new", quiet=True)
+    advice, rank = "python -m evalharness.grade input=", ["rank", "registry=runs", "runs=mixed"]
+    assert advice in command("report", "inputs=[mixed]")
+    assert advice in command(*rank)
+
+    command("grade", "input=mixed", "runs=mixed")
+
+    assert advice not in command(*rank, "out=ranked")
+    assert len(read("ranked/id_eval_ranking.json")["ranked"]) == 2
+
+
+def test_doubled_braces_are_sent_as_they_stand_with_a_note(capsys):
+    shutil.copy("tree/greedy/config.yaml", "evaluate.yaml")
+    keys = {"prompt.template": "{{problem}}", "limit": 1, "max_new_tokens": 1}
+    row = evaluate(keys, config_dir=".").samples[0]
+    assert f"{{{row['problem']}}}" in row["prompt"]
+    assert "puts the problem in braces" in capsys.readouterr().err

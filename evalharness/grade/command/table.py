@@ -1,6 +1,5 @@
 """Another tool's file of responses, as samples in the columns of a run."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from evalharness.data.problems import Problem
 from evalharness.data.rows import BadRow, Row, as_text, find_column, read_rows
+from evalharness.data.spreadsheets import spoilt
 from evalharness.errors import UserError
 from evalharness.grade.command.settings import GradeConfig
 from evalharness.results.samples import own_column
@@ -22,8 +22,6 @@ _USUAL_NAMES = {
     "finish_reason": "finish_reason stop_reason",
     "thinking_open": "thinking_open",
 }
-_MISSING = re.compile(r"|nan|NaN|#N/A|#[A-Z/0]{3,6}[!?]")  # The last are a spreadsheet's errors.
-_COMMA_DECIMAL = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 _CUT_OFF = ("length", "max_tokens")
 
 
@@ -130,13 +128,14 @@ def _fault(row: Row, columns: dict[str, str]) -> str | None:
     if _cell(row, columns["response"]) in (None, []):
         return f"no value for '{columns['response']}'"
     gold = _cell(row, columns["gold"])
-    if gold == [] or _MISSING.fullmatch(_gold(gold)):
+    text = _gold(gold)
+    # pandas writes a missing value as nan, and other tools fill a cell with NaN.
+    if gold == [] or text in ("", "nan") or (row.delimiter and text == "NaN"):
         return f"no value for '{columns['gold']}'"
     if isinstance(gold, list) and len(gold) > 1 and isinstance(gold[0], str):
         return f"several golds; choose one, as in gold_column={columns['gold']}.0"
-    if row.semicolons and _COMMA_DECIMAL.fullmatch(text := _gold(gold)):
-        number, pair = text.replace(",", "."), text.replace(",", ", ")
-        return f"the gold {text} may be a decimal or a list; write {number} or {pair}"
+    if row.delimiter and (fault := spoilt(text, True, row.delimiter == ";")):
+        return f"the gold {text} {fault}"
     try:
         "".join([*row.values, *map(as_text, row.values.values())]).encode()
     except UnicodeEncodeError:

@@ -14,6 +14,7 @@ from evalharness.rank.records import AuditRow, Candidate, Cell, Column, Floats, 
 from evalharness.rank.request import Request
 from evalharness.rank.snapshot import Snapshot
 from evalharness.rank.uncertainty import resampled_problems
+from evalharness.results.summary import mixed_graders_note
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ def run_scores(found: LocalRuns, request: Request) -> tuple[Scores, Snapshot]:
 
     candidates = [Candidate(one.name, cells[one.name], one.matched, one.flags) for one in entrants]
     notes = list(found.unreadable)
+    if any(cell.accuracy is None for own in cells.values() for cell in own.values()):
+        graded = (run for one in entrants for run in one.runs if run.scoring == "generate")
+        notes += mixed_graders_note(run.grader.rpartition(" ")[2] for run in graded)
     if not request.suite and len(columns) > 1 and any(one.missing for one in candidates):
         notes.append(f"Every dataset found is a column. To use fewer: suite=[{columns[0].name}].")
     audit.sort(key=lambda row: row.candidate)
