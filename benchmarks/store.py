@@ -14,12 +14,11 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.process import data_keys, seconds_of
-from evalharness import evaluate
+from evalharness import evaluate, workbench
 from evalharness.config.evaluate import COMMAND
-from evalharness.methods import generation, local
+from evalharness.methods import generation
 from evalharness.results.records import Response
 from evalharness.results.store import Shelf, sample_key
-from evalharness.workbench import Workbench
 
 Result = tuple[str, str, str]  # what was timed, the figure, the target
 LONG_RESPONSE = 1365  # tokens: a reasoning model's mean under a cap of 2,048
@@ -38,8 +37,8 @@ def stored(keys: list[str], _scratch: Path) -> Iterator[Result]:
 def stored_long(keys: list[str], scratch: Path) -> Iterator[Result]:
     """A CPU would take an hour to generate these, so reference solutions are stored instead."""
     keys = [*keys, "max_new_tokens=2048", f"runs={scratch}"]
-    with Workbench() as workbench:
-        method = generation.Generation(COMMAND.compose(keys), workbench)
+    with workbench.Workbench() as bench:
+        method = generation.Generation(COMMAND.compose(keys), bench)
     with method.shelf() as shelf:
         shelf.open_for_writing()
         for question, request in zip(method.questions, method.requests, strict=True):
@@ -67,7 +66,7 @@ def cost(keys: list[str], scratch: Path) -> Iterator[Result]:
 
     started = time.perf_counter()
     with (
-        timed(local, "fingerprint"),
+        timed(workbench, "fingerprint"),
         timed(generation, "split_requests"),
         timed(Shelf, "open_for_writing"),
         timed(Shelf, "save"),

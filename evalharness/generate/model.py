@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from evalharness.generate.kernels.plain import Kernels, LayerCache
-from evalharness.generate.pages import PAGE
 from evalharness.generate.step import Batch
 from evalharness.generate.weights import Weights
 
@@ -22,8 +21,7 @@ class Model:
         kernels, weights = self.kernels, self.weights
         angles = batch.positions[:, None] * self._frequencies
         rope = angles.cos(), angles.sin()
-        attend = kernels.attention(batch)
-        copy_from, copy_to = _cache_index(batch.copy_from), _cache_index(batch.copy_to)
+        attend, copy_prefixes = kernels.attention(batch), kernels.copying(batch)
 
         update = weights.embedding.index_select(0, token_ids)
         residual = torch.zeros_like(update)
@@ -32,8 +30,7 @@ class Model:
             qkv = kernels.linear(x, layer.qkv)
             queries = kernels.rotate_and_store(qkv, layer.qk_norm, rope, batch.slots, kv)
             if len(batch.copy_to):
-                for stored in kv:
-                    stored[copy_to] = stored[copy_from]
+                copy_prefixes(kv)
             x = attend(queries, kv)
             if layer is weights.layers[-1] and not batch.decoding:
                 x, residual = x[batch.outputs], residual[batch.outputs]
@@ -46,7 +43,3 @@ class Model:
 
     def logits(self, states: Tensor) -> Tensor:
         return self.kernels.linear(states, self.weights.head)
-
-
-def _cache_index(slots: Tensor) -> tuple[Tensor, slice, Tensor]:
-    return slots // PAGE, slice(None), slots % PAGE

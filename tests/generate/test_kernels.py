@@ -111,6 +111,16 @@ def test_rotate_and_store(twins, normed):
         assert_close(ours.contiguous().view(theirs.dtype), theirs)
 
 
+def test_copying_a_prefix(twins):
+    caches, rows = filled_caches(twins, 3), scattered_rows([1])
+    step = prefill_step([Chunk(rows[0], 0, 1)], np.array([64, 65, 127]), np.array([128, 201, 191]))
+    for kernels, cache in zip(twins, caches, strict=True):
+        kernels.copying(on_device(step))(cache)
+    for ours, theirs in zip(*caches, strict=True):
+        assert torch.equal(ours.contiguous().view(theirs.dtype), theirs)
+        assert torch.equal(theirs[3, :, 9], theirs[1, :, 1])
+
+
 def check_attention(twins, rows, step):
     shape, batch = twins[0].shape, on_device(step)
     caches = filled_caches(twins, sum(len(row.pages) for row in rows))

@@ -86,6 +86,18 @@ class Kernels:
         """Causal attention for this batch, to call in each layer: [tokens, heads * head_dim]."""
         return plan_attention(batch)
 
+    def copying(self, batch: Batch[Tensor]) -> Callable[[LayerCache], None]:
+        """The copies of this batch's shared prefixes, to make in each layer."""
+        source, target = (
+            (s // PAGE, slice(None), s % PAGE) for s in (batch.copy_from, batch.copy_to)
+        )
+
+        def copy(cache: LayerCache) -> None:
+            for stored in cache:
+                stored[target] = stored[source]
+
+        return copy
+
     def highest(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's highest logit, NaN if it holds one, and the first token that has it."""
         top, tokens = logits.max(dim=-1)

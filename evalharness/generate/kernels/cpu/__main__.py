@@ -35,5 +35,6 @@ kernels = CpuKernels(shape, torch.device("cpu"), dtype)
 ones = torch.ones(3 * LANES, LANES, dtype=dtype)
 square, gate_up, qkv = (kernels.prepare(ones[: n * LANES], None) for n in (1, 2, 3))
 layer = Layer(ones[0], qkv, None, square, ones[0], gate_up, square)
-runner = Runner(Model(Weights(ones, [layer], ones[0], square), kernels), max_rows=1, pages=2)
-list(run_rows([Row(0, Request([0, 0], 2), shape.context)], runner, 1, Sampling(1.0), Observers()))
+runner = Runner(Model(Weights(ones, [layer], ones[0], square), kernels), max_rows=1, pages=4)
+rows = [Row(i, Request([0, i], 2), shape.context) for i in range(2)]  # with a prefix to copy
+list(run_rows(rows, runner, 1, Sampling(1.0), Observers()))

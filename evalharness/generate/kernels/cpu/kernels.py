@@ -1,5 +1,7 @@
 """The CPU's twins of the plain kernels."""
 
+from collections.abc import Callable
+
 import numba
 import torch
 from numpy import ndarray
@@ -111,6 +113,10 @@ class CpuKernels(Kernels):
             return out
 
         return attend
+
+    def copying(self, batch: Batch[Tensor]) -> Callable[[LayerCache], None]:
+        slots = _arrays(batch.copy_from, batch.copy_to)
+        return lambda cache: layers.copy_slots(*slots, *_pages(cache))
 
     def highest(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         top = torch.empty(len(logits), dtype=torch.float32)

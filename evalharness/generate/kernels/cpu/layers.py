@@ -1,4 +1,4 @@
-"""Norms, the gate and rope, each as one pass over memory."""
+"""Norms, the gate, rope and copies within the cache, each as one pass over memory."""
 
 import numpy as np
 from numba import prange
@@ -108,3 +108,23 @@ def rotate_and_store(
         _rotate_token(
             qkv[t], qk_norm, eps, cos[t], sin[t], queries[t], keys[page], values[page], offset
         )
+
+
+@parallel_kernel
+def copy_slots(sources: ndarray, targets: ndarray, keys: ndarray, values: ndarray) -> None:
+    """No slot is both a source and a target."""
+    kv_heads, words, width = keys.shape[1], keys.shape[2], values.shape[3]
+    flat_keys = keys.reshape(-1)
+    for i in prange(len(sources)):
+        for head in range(kv_heads):
+            source, target = (
+                sources[i] // PAGE * kv_heads + head,
+                targets[i] // PAGE * kv_heads + head,
+            )
+            old, new = sources[i] % PAGE, targets[i] % PAGE
+            for word in range(words):
+                moved = flat_keys[np.uint64((source * words + word) * PAGE + old)]
+                flat_keys[np.uint64((target * words + word) * PAGE + new)] = moved
+            for j in range(0, width, LANES):
+                vector = load(values, (source * PAGE + old) * width + j)
+                store(values, (target * PAGE + new) * width + j, vector)
