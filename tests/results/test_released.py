@@ -14,6 +14,7 @@ import pytest
 
 from evalharness import evaluate
 from evalharness.grade import grade
+from evalharness.grade.verdict import GRADER_VERSION
 from evalharness.results.run_folder import read_run
 
 RUNS = ["greedy", "likelihood", "served", "sweep/1_prompt=boxed", "sweep/2_prompt=plain"]
@@ -104,3 +105,10 @@ def test_doubled_braces_are_sent_as_they_stand_with_a_note(capsys):
     row = evaluate(keys, config_dir=".").samples[0]
     assert f"{{{row['problem']}}}" in row["prompt"]
     assert "puts the problem in braces" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["0", "z"])
+def test_a_ranking_prefers_a_runs_new_verdicts_whatever_its_folder_is_called(name):
+    shutil.copytree("tree/greedy", f"old/{name}")
+    command("grade", "input=old", "runs=old")
+    assert f"grader: {GRADER_VERSION}" in command("rank", "registry=runs", "runs=old")

@@ -71,10 +71,13 @@ def most_shared(runs_of: Mapping[str, Sequence[LocalRun]], by: str) -> LocalRun:
         sharing[key].add(name)
         example[key] = run
 
-    def merit(key: tuple[str, ...]) -> tuple[int, int, int, str, str]:
+    def merit(key: tuple[str, ...]) -> tuple[int, int, int, str, int, str]:
         run = example[key]
         samples = 1 if _is_greedy(run) else run.settings["samples"]
-        return len(sharing[key]), run.problems, samples, run.created, run.folder
+        # A run that was graded again keeps its date.
+        version = run.grader.rpartition(" ")[2]
+        recency = run.created, int(version) if version.isdecimal() else 0
+        return len(sharing[key]), run.problems, samples, *recency, run.folder
 
     return example[max(example, key=merit)]
 
