@@ -51,6 +51,8 @@ class CudaKernels(Kernels):
         page_bytes = 2 * PAGE * shape.head_dim * dtype.itemsize
         buffers = 2 if card.shared_memory >= 2 * (2 * page_bytes + SPARE_SHARED_MEMORY) else 1
         self._stages = 2 * buffers + 1  # Triton spends every other stage on the page's number.
+        if 2 * page_bytes + SPARE_SHARED_MEMORY > card.shared_memory:
+            self._stages = 2  # Triton 3.3 would take a buffer for that stage too.
         resident = card.shared_memory // (buffers * page_bytes + SPARE_SHARED_MEMORY)
         self._shares = max(1, min(resident, 3) * card.multiprocessors // shape.kv_heads)
         self._warps = 4
