@@ -61,7 +61,7 @@ class Drafter:
         self._repeats = {row: self._repeats.get(row) or Repeats() for row in rows}
         budget = MOST_GUESSES
         for row, repeats in self._repeats.items():
-            repeats.extend(row.tokens_from(len(repeats)))
+            repeats.extend(row.tokens(len(repeats)))
             room = min(LONGEST_DRAFT, budget, row.limit - row.length - 1, -row.length % PAGE)
             cache_read = row.length * self._cache_read_cost
             break_even = (1 + REREAD_SHARE * cache_read) / (1 + cache_read + FIXED_COST / len(rows))

@@ -61,10 +61,7 @@ class Row:
         """The first position whose logits a prefill must give."""
         return self.length - max(1, len(self.targets))
 
-    def tokens(self) -> list[int]:
-        return [*self.request.prompt_ids, *self.response]
-
-    def tokens_from(self, start: int) -> list[int]:
+    def tokens(self, start: int = 0) -> list[int]:
         prompt = self.request.prompt_ids
         return [*prompt[start:], *self.response[max(0, start - len(prompt)) :], *self.draft]
 

@@ -69,7 +69,7 @@ def prefill_step(chunks: list[Chunk], copy_from: Ints = NOTHING, copy_to: Ints =
     rows = [row for row, _, _ in outputs]
     seeds = _ints([row.request.seed for row in rows])
     batch = Batch(
-        token_ids=_joined([c.row.tokens_from(c.start)[: c.stop - c.start] for c in chunks]),
+        token_ids=_joined([c.row.tokens(c.start)[: c.stop - c.start] for c in chunks]),
         positions=positions,
         slots=pages[first_pages + positions // PAGE] * PAGE + positions % PAGE,
         token_starts=token_starts,
