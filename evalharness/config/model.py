@@ -16,6 +16,8 @@ class ModelConfig:
     path: str
     name: str | None = None
     revision: str | None = None
+    step: int | None = None  # of training; None reads it from the checkpoint
+    training_run: str | None = None  # checkpoints that share it form one curve
     chat: bool | None = None  # None uses the chat template if there is one
     thinking: bool | None = None  # None leaves it to the template
     template_args: dict[str, Any] = field(default_factory=dict)  # for the chat template
@@ -33,6 +35,7 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         require(bool(self.path.strip()), "model.path is empty. Give a Hub id or a folder.")
+        require(self.step is None or self.step >= 0, "model.step must be 0 or more.")
         require(self.timeout is None or self.timeout > 0, "model.timeout must be above 0 seconds.")
         require(
             self.chat is not False or not (self.template_args or self.chat_template),

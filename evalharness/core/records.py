@@ -72,6 +72,8 @@ class Summary(Scores, total=False):
     format_version: int
     created: str
     model: str
+    step: int | None  # of training. Runs from before it was recorded lack both of these.
+    training_run: str | None
     dataset: str
     prompt: str
     scoring: str

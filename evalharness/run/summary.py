@@ -76,6 +76,8 @@ def summarise(plan: Plan, run: Evaluation, samples: Sequence[Sample], pool: Grad
     generated = [one for one in run.rollouts if one.generated and not _failed(one)]
     summary = {
         "model": config.model.label,
+        "step": source.step,
+        "training_run": source.training_run,
         "dataset": config.dataset.label,
         **({"dataset_scope": config.dataset.scope} if config.dataset.scope else {}),
         "prompt": plan.prompt_label,

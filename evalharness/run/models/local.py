@@ -12,6 +12,7 @@ import numpy as np
 
 from evalharness.checkpoint.responses import StopStrings
 from evalharness.checkpoint.support import choose_backend
+from evalharness.checkpoint.training import place_in_training
 from evalharness.config.evaluate import EvaluateConfig, RunConfig
 from evalharness.config.model import ModelConfig
 from evalharness.core.paths import absolute
@@ -74,6 +75,7 @@ class LocalModel:
                 for key, commit in checkpoint.commits.items()
                 if commit and key != "revision"
             },
+            *place_in_training(model),
         )
         self.settings = {
             "end_tokens": [checkpoint.tokenizer.decode([token]) for token in sorted(self._end_ids)],

@@ -74,6 +74,8 @@ class ModelSource:
     dtype: str | None = None
     native_gap: str | None = None  # the setting that our engine lacks
     other_commits: Mapping[str, str] = field(default_factory=dict)  # an adapter's and its base's
+    step: int | None = None
+    training_run: str | None = None
 
 
 @dataclass(frozen=True)

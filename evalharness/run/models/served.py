@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evalharness.checkpoint.training import place_in_training
 from evalharness.config.model import ModelConfig
 from evalharness.core.thinking import find_stop, opens_thinking
 from evalharness.data.layout import Layout
@@ -36,7 +37,8 @@ class ServedModel:
         self._model, self._reuse, self._resources = model, reuse, resources
         self._server = resources.server(model)
         self._address = str(model.base_url).rstrip("/")
-        self.source = ModelSource("openai", model.path, model.revision)
+        step, run = place_in_training(model)
+        self.source = ModelSource("openai", model.path, model.revision, step=step, training_run=run)
         self.settings: dict[str, Any] = {
             "backend": "openai",
             "base_url": self._address,
