@@ -5,6 +5,7 @@ Planning needs no token's value, only counts, so a GPU can be given steps ahead 
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from evalharness.generate.pages import PAGE
 from evalharness.generate.prefix import Match, PrefixCache
@@ -99,7 +100,8 @@ class Scheduler:
                 [Chunk(seq, seq.cached, seq.length + len(seq.draft)) for seq in self._running]
             )
         else:
-            step = decode_step(list(self._running), self._padded_size(len(self._running)))
+            rows = sorted(self._running, key=attrgetter("pages"))  # Groups are consecutive.
+            step = decode_step(rows, self._padded_size(len(rows)))
         for seq in self._running:
             seq.cached += 1
         return self._free_capped(step)

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from evalharness.generate.groups import groups
 from evalharness.generate.noise import position_keys
 from evalharness.generate.pages import PAGE, SCRATCH_PAGE, Ints, pages_for
 from evalharness.generate.sampling_table import (
@@ -29,6 +30,11 @@ class Batch(Generic[Array]):
     """One row for each sequence, packed end to end with no padding between them.
 
     The outputs that choose a token come before those that score one.
+
+    With drafts, a decoding row's tokens are the nodes of a tree, parents first. Node 0 is its last
+    token, at some position p. Node i stands at position p + its depth, but is cached in the slot
+    of position p + i, so its key for position p + d lies in that of `p + ancestors[node, d]`.
+    A node that only pads a row repeats node 0, and is cached in the scratch page.
     """
 
     token_ids: Array  # [tokens]; empty when decoding, as each slot's last token is on the device
@@ -44,11 +50,21 @@ class Batch(Generic[Array]):
     targets: Array  # [scored]
     copy_from: Array  # [copies], cache slots of a shared prefix that ends inside a page
     copy_to: Array  # [copies]
-    pages: Array  # every row's pages; last, as its length alone varies within a graph's bucket
+    ancestors: Array  # [tokens * width], by depth, then the node itself again; empty without drafts
+    # Consecutive decoding rows form a group if they start with the same full pages.
+    group_firsts: Array  # [rows], the first row of each one's group; empty in a prefill
+    shared_pages: Array  # [rows], that its whole group starts with; 0 for a row alone
+    # Last, as its length alone varies within a graph's bucket.
+    pages: Array  # every row's pages, which with drafts may reach past its positions
 
     @property
     def decoding(self) -> bool:
         return len(self.token_ids) == 0  # type: ignore[arg-type]
+
+    @property
+    def width(self) -> int:
+        """The most nodes that a decoding row may have. In a graph, each has just as many."""
+        return len(self.ancestors) // len(self.positions) or 1  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -100,6 +116,9 @@ def prefill_step(chunks: list[Chunk], copies: dict[int, int] | None = None) -> S
         targets=_ints([seq.targets[at - seq.first_output] for seq, at, _ in scored]),
         copy_from=_ints(list(copies.values())),
         copy_to=_ints(list(copies)),
+        ancestors=NOTHING,
+        group_firsts=NOTHING,
+        shared_pages=NOTHING,
         pages=pages,
     )
     return Step(batch, [seq for seq, _, _ in outputs], mode)
@@ -113,10 +132,11 @@ def decode_step(sequences: list[Sequence], size: int) -> Step:
     pages, page_starts = _joined(row_pages), _starts(row_pages)
     seeds = _ints([seq.request.seed for seq in sequences] + [0] * spare)
     mode, table = _sampling(sequences, size)
+    group_firsts, shared_pages = groups(pages, page_starts, positions // PAGE)
     batch = Batch(
         token_ids=NOTHING,
         positions=positions,
-        cache_slots=pages[page_starts[1:] - 1] * PAGE + positions % PAGE,
+        cache_slots=pages[page_starts[:-1] + positions // PAGE] * PAGE + positions % PAGE,
         token_starts=np.arange(size + 1, dtype=np.int64),
         page_starts=page_starts,
         outputs=NOTHING,
@@ -127,6 +147,9 @@ def decode_step(sequences: list[Sequence], size: int) -> Step:
         targets=NOTHING,
         copy_from=NOTHING,
         copy_to=NOTHING,
+        ancestors=NOTHING,
+        group_firsts=group_firsts,
+        shared_pages=shared_pages,
         pages=pages,
     )
     return Step(batch, sequences, mode)

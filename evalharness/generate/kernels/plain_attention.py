@@ -50,10 +50,19 @@ def _groups(batch: Batch[Tensor], window: int | None) -> Iterator[_Group]:
             pages = batch.page_starts[rows, None] + torch.arange(width, device=device)
             pages = batch.pages[pages.minimum(batch.page_starts[rows + 1, None] - 1)]
             at, positions = torch.arange(width * PAGE, device=device), batch.positions[tokens, None]
+            if batch.width > 1:
+                at = _along_paths(at, positions, batch.ancestors.view(-1, batch.width)[tokens])
             visible = at <= positions
             if window:
                 visible &= at > positions - window
             yield _Group(tokens, pages, visible)
+
+
+def _along_paths(at: Tensor, positions: Tensor, ancestors: Tensor) -> Tensor:
+    """The position that each of a row's slots has for each node. Other branches lie beyond it."""
+    roots, depths = positions[:, :1], torch.arange(ancestors.shape[2], device=at.device)
+    at = at.where(at <= roots, positions + 1)
+    return at.scatter(2, roots + ancestors, positions.minimum(roots + depths))
 
 
 def _attend(groups: list[_Group], scale: float, queries: Tensor, cache: LayerCache) -> Tensor:
