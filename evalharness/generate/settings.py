@@ -9,6 +9,7 @@ class EngineSettings:
     dtype: str = "float32"  # as `hardware.choose_dtype` gives it
     batch_size: int | None = None  # None fits it to the device
     compile: bool = False
+    speculate: bool = True  # It never changes a token.
     kernels: str = "fast"  # or "plain": torch alone
     gpu_memory: float = 0.9
     cache_tokens: int | None = None  # a limit on the KV cache, below what memory allows
