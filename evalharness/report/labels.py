@@ -2,13 +2,17 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import starmap
 
 from evalharness.results.run_folder import Run
 
 _LONG_START = 16
 _NAMES = ("model", "dataset", "prompt")
+# A label is made of parts, as in "small · boxed" or "model=small prompt=boxed".
+_BETWEEN_PARTS = re.compile(r" · | (?=[\w.+/]+=)")
+_NAMING_KEY = re.compile(r"^(model|dataset|prompt)(\.path|\.name)?=(?=.)")
 # What a summary without these keys means.
 _WHEN_ABSENT = {"scoring": "generate", "grader": "math", "gpus": 1}
 
@@ -19,7 +23,8 @@ def distinct_labels(runs: Sequence[Run]) -> list[str]:
     settings = dict.fromkeys(key for run in runs for key in run.summary.get("settings", {}))
     parts: list[list[str]] = [[] for _ in runs]
     seen: list[tuple[str, ...]] = [() for _ in runs]
-    for key in [*_NAMES, "scoring", "grader", *settings, "model_revision", "grader_version"]:
+    keys = [*_NAMES, "training_run", "step", "scoring", "grader", *settings]
+    for key in [*keys, "model_revision", "grader_version"]:
         values = [fact.get(key) for fact in facts]
         finer = [(*known, str(value)) for known, value in zip(seen, values, strict=True)]
         # A name is shown if it varies; a setting, only if it tells more runs apart.
@@ -39,6 +44,46 @@ def distinct_labels(runs: Sequence[Run]) -> list[str]:
         if len(set(chosen)) == len(chosen):
             break
     return chosen
+
+
+def parts_of(label: str) -> list[str]:
+    return _BETWEEN_PARTS.split(label)
+
+
+def short_labels(labels: Sequence[str]) -> list[str]:
+    """Only what differs: "model.path=ckpts/a prompt=boxed shots=2" may become "a · shots=2".
+
+    Labels that differ stay different.
+    """
+    if len(set(labels)) < 2:
+        return [_NAMING_KEY.sub("", label) for label in labels]
+    split = [parts_of(label) for label in labels]
+    shared = set(split[0]).intersection(*split)
+    split = [[part for part in parts if part not in shared] or parts for parts in split]
+    # The paths in one place of the labels, under one key, lose the folders that they share.
+    alike = defaultdict(list)
+    for parts in split:
+        for place, part in enumerate(parts):
+            key, value = _key_and_value(part)
+            alike[place, key].append(value)
+    folders = {slot: _shared_folders(values) for slot, values in alike.items()}
+
+    def short(place: int, part: str) -> str:
+        key, value = _key_and_value(part)
+        return _NAMING_KEY.sub("", key + value.removeprefix(folders[place, key]))
+
+    names = [" · ".join(starmap(short, enumerate(parts))) for parts in split]
+    return names if len(set(names)) == len(set(labels)) else list(labels)
+
+
+def _key_and_value(part: str) -> tuple[str, str]:
+    key = found[0] if (found := re.match(r"[\w.+]+=", part)) else ""
+    return key, part.removeprefix(key)
+
+
+def _shared_folders(paths: list[str]) -> str:
+    start = os.path.commonprefix([path.rstrip("/") for path in paths])  # noqa: RUF071
+    return start[: start.rfind("/") + 1] if len(set(paths)) > 1 else ""
 
 
 def shortened(labels: Sequence[str]) -> list[str]:
