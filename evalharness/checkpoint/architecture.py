@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 
 
 class Rope(NamedTuple):
-    frequencies: tuple[float, ...]  # radians a position, for each pair of a head's channels
+    """It turns a head's first channels, two for each frequency, and leaves any others alone."""
+
+    frequencies: tuple[float, ...]  # radians a position
     scale: float = 1.0  # of the cosines and sines
 
 
@@ -32,20 +34,47 @@ class Attention:
     qk_norm: Literal["each head", "all heads"] | None = None
     qkv_bias: bool = False
     output_bias: bool = False
+    output_gate: bool = False  # a sigmoid, whose logits follow each head's queries in `q_proj`
+    sinks: bool = False  # a learned score for each head, which takes a share of its softmax
+    value_norm: bool = False  # without weights, beside a `qk_norm` for each head
+    keys_as_values: bool = False  # before their norm and rope
+    shares: int | None = None  # the layer whose cache it reads, having none of its own
     padding: int = 0  # channels of `head_dim` that the checkpoint lacks, which hold zeros
 
     @property
     def cache(self) -> PagedKV:
-        return PagedKV(self.kv_heads, self.head_dim)
+        return PagedKV(self.kv_heads if self.shares is None else 0, self.head_dim)
 
     def parameters(self, hidden: int) -> int:
-        return 2 * (self.heads + self.kv_heads) * self.head_dim * hidden
+        heads = (2 + self.output_gate) * self.heads + 2 * self.cache.heads
+        return heads * self.head_dim * hidden
 
     def padded_to(self, head_dim: int) -> "Attention":
         """The same function, with heads of a width that a kernel takes."""
-        more = head_dim - self.head_dim
-        rope = Rope(self.rope.frequencies + (0.0,) * (more // 2), self.rope.scale)
-        return replace(self, head_dim=head_dim, rope=rope, padding=self.padding + more)
+        return replace(self, head_dim=head_dim, padding=self.padding + head_dim - self.head_dim)
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """Gated DeltaNet, which keeps a state for each sequence and nothing for each token."""
+
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    taps: int  # tokens that its convolution sees
+
+    @property
+    def cache(self) -> PagedKV:
+        return PagedKV(0, self.key_dim)
+
+    @property
+    def channels(self) -> int:
+        """Of the queries, keys and values together."""
+        return 2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
+
+    def parameters(self, hidden: int) -> int:
+        return (self.channels + 2 * self.value_heads * (self.value_dim + 1)) * hidden
 
 
 @dataclass(frozen=True)
@@ -69,14 +98,15 @@ class Experts:
     renormalized: bool  # whether the softmax is over the chosen alone
     module: str = "mlp"
     router: str = "gate"
+    shared: int = 0  # the width of an MLP that every token uses too, behind a sigmoid gate
 
     def parameters(self, hidden: int, tokens: float) -> float:
         """Those that this many tokens use, if they choose at random."""
         used = self.count * (1 - (1 - self.chosen / self.count) ** tokens)
-        return (3 * self.width * used + self.count) * hidden
+        return (3 * (self.width * used + self.shared) + self.count) * hidden
 
     def activations(self, hidden: int) -> int:
-        return self.chosen * (self.width + hidden // 2)
+        return self.chosen * (self.width + hidden // 2) + self.shared
 
 
 class Norms(NamedTuple):
@@ -88,7 +118,7 @@ class Norms(NamedTuple):
 
 @dataclass(frozen=True)
 class Layer:
-    mixer: Attention
+    mixer: Attention | DeltaNet
     mlp: Mlp | Experts
     mixer_norms: Norms = Norms(before="input_layernorm")  # noqa: RUF009 (a tuple)
     mlp_norms: Norms = Norms(before="post_attention_layernorm")  # noqa: RUF009
@@ -118,6 +148,23 @@ class Architecture:
     def cache_values_per_token(self) -> int:
         return sum(layer.mixer.cache.values_per_token for layer in self.layers)
 
+    @property
+    def attentions(self) -> list[Attention]:
+        """The distinct ones."""
+        mixers = dict.fromkeys(layer.mixer for layer in self.layers)
+        return [mixer for mixer in mixers if isinstance(mixer, Attention)]
+
+    @property
+    def widths(self) -> list[tuple[str, int]]:
+        """Of the rows that pass through norms, gates and rope, each with its name."""
+        mlps = list(dict.fromkeys(layer.mlp for layer in self.layers))
+        return [
+            ("hidden", self.hidden),
+            *(("MLP", mlp.width) for mlp in mlps),
+            *(("shared expert", mlp.shared) for mlp in mlps if isinstance(mlp, Experts)),
+            *(("head", mixer.head_dim) for mixer in self.attentions),
+        ]
+
     def parameters_used(self, tokens: float) -> int:
         """By a step of this many tokens."""
         mixers = sum(layer.mixer.parameters(self.hidden) for layer in self.layers)
@@ -125,5 +172,11 @@ class Architecture:
         return mixers + round(mlps) + self.vocab * self.hidden * (1 if self.tied else 2)
 
     def with_mixers(self, change: Callable[[Attention], Attention]) -> "Architecture":
-        layers = tuple(replace(layer, mixer=change(layer.mixer)) for layer in self.layers)
+        """With each attention changed."""
+        layers = tuple(
+            replace(layer, mixer=change(layer.mixer))
+            if isinstance(layer.mixer, Attention)
+            else layer
+            for layer in self.layers
+        )
         return replace(self, layers=layers)

@@ -15,7 +15,6 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 IMPLEMENTED = {
     "mlp_bias": False,
     "use_sliding_window": False,
-    "partial_rotary_factor": 1.0,
     "rope_interleaved": False,
     "is_causal": True,
     "quantization_config": None,
@@ -60,6 +59,14 @@ class Config:
     def with_defaults(self, **defaults: Any) -> "Config":
         """What the family's class in transformers takes for keys that are left out."""
         return Config(self.folder, defaults | self.values)
+
+    def text_side(self, model_type: str) -> "Config":
+        """Of a model that also takes images or sound. The outer config ties the head, or not."""
+        text = Config(self.folder, self.get("text_config") or {})
+        text.only(model_type=model_type)
+        text.refuse_unimplemented()
+        tied = {name: self.values[name] for name in self.values.keys() & {"tie_word_embeddings"}}
+        return Config(self.folder, text.values | tied)
 
     def get(self, name: str) -> Any:
         return self.values.get(name)

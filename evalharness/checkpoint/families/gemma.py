@@ -22,11 +22,6 @@ _DEFAULTS = {
     "rope_theta": 1e6,
     "tie_word_embeddings": True,
 }
-_TEXT_ALONE = (
-    (r"^(model\.)?(vision_tower|multi_modal_projector)\..*", ""),
-    (r"^language_model\.", ""),
-    (r"^model\.language_model\.", "model."),
-)
 
 
 def gemma3_text(config: Config) -> Architecture:
@@ -61,8 +56,5 @@ def gemma3_text(config: Config) -> Architecture:
 
 def gemma3(config: Config) -> Architecture:
     """The text side of a model that also takes images."""
-    text = Config(config.folder, config.get("text_config") or {})
-    text.only(model_type="gemma3_text")
-    text.refuse_unimplemented()
-    tied = bool(config.values.get("tie_word_embeddings", True))
-    return replace(gemma3_text(text), tied=tied, renames=_TEXT_ALONE)
+    text = config.with_defaults(tie_word_embeddings=True).text_side("gemma3_text")
+    return replace(gemma3_text(text), renames=parts.TEXT_ALONE)

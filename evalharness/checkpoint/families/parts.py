@@ -6,10 +6,19 @@ from typing import Any
 
 from evalharness.checkpoint.architecture import Architecture, Attention, Experts, Layer, Mlp
 from evalharness.checkpoint.families.config import Config
-from evalharness.checkpoint.families.rope import FULL, SLIDING, read_rope, rope_settings
+from evalharness.checkpoint.families.rope import FULL, LINEAR, SLIDING, read_rope, rope_settings
+
+# The renames for a checkpoint that also has parts for images or sound.
+TEXT_ALONE = (
+    (r"^(model\.)?(visual|vision_\w+|audio_\w+|embed_(vision|audio)|multi_modal_\w+)\..*", ""),
+    (r"^language_model\.", ""),
+    (r"^model\.language_model\.", "model."),
+)
 
 
-def attention(config: Config, rope: dict[str, Any] | None = None, **changes: Any) -> Attention:
+def attention(
+    config: Config, rope: dict[str, Any] | None = None, partial_rope: bool = False, **changes: Any
+) -> Attention:
     heads = config.size("num_attention_heads")
     kv_heads = config.size("num_key_value_heads", heads)
     if heads % kv_heads:
@@ -19,7 +28,7 @@ def attention(config: Config, rope: dict[str, Any] | None = None, **changes: Any
     if head_dim % 2 or not head_dim:
         raise config.unsupported("head_dim", head_dim)
     biased = bool(config.get("attention_bias"))
-    rotation = read_rope(config, rope or rope_settings(config), head_dim)
+    rotation = read_rope(config, rope or rope_settings(config), head_dim, partial_rope)
     usual = Attention(heads, kv_heads, head_dim, head_dim**-0.5, rotation)
     return replace(usual, **{"qkv_bias": biased, "output_bias": biased, **changes})
 
@@ -36,14 +45,12 @@ def experts(config: Config, width: str, count: str, **fields: Any) -> Experts:
     return Experts(config.size(width), config.size(count), chosen, **fields)
 
 
-def layer_types(config: Config, full_every: int | None) -> list[str]:
-    """As the config lists them, or else sliding but for every so many."""
+def layer_types(config: Config, full_every: int | None, others: str = SLIDING) -> list[str]:
+    """As the config lists them, or else full for every so many."""
     stated: list[str] | None = config.get("layer_types")
     if not stated:
-        return [
-            FULL if full_every and (i + 1) % full_every == 0 else SLIDING for i in config.layers
-        ]
-    if other := set(stated) - {FULL, SLIDING}:
+        return [FULL if full_every and (i + 1) % full_every == 0 else others for i in config.layers]
+    if other := set(stated) - {FULL, others}:
         raise config.unsupported("layer_types", ", ".join(sorted(other)))
     if len(stated) != len(config.layers):
         raise config.malformed("layer_types", "one for each layer")
@@ -68,6 +75,12 @@ def decoder(config: Config, layers: Iterable[Layer], **changes: Any) -> Architec
     shape = replace(usual, **changes)
     config.only(hidden_act=shape.activation, hidden_activation=shape.activation)
     for stated, layer in zip(config.get("layer_types") or [], shape.layers, strict=False):
-        if stated != (SLIDING if layer.mixer.window else FULL):
+        if stated != _layer_type(layer):
             raise config.unsupported("layer_types", stated)
     return shape
+
+
+def _layer_type(layer: Layer) -> str:
+    if not isinstance(layer.mixer, Attention):
+        return LINEAR
+    return SLIDING if layer.mixer.window else FULL

@@ -6,10 +6,12 @@ from typing import Any
 from evalharness.checkpoint.architecture import Rope
 from evalharness.checkpoint.families.config import Config
 
-FULL, SLIDING = "full_attention", "sliding_attention"
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+_PART = "partial_rotary_factor"
 _ORIGINAL = "original_max_position_embeddings"
 _YARN_KEYS = {
-    *("type", "rope_type", "rope_theta", "partial_rotary_factor", "factor", _ORIGINAL),
+    *("type", "rope_type", "rope_theta", _PART, "factor", _ORIGINAL),
+    *("mrope_section", "mrope_interleaved"),  # For text, their three positions are equal.
     *("beta_fast", "beta_slow", "truncate", "attention_factor", "mscale", "mscale_all_dim"),
 }
 
@@ -34,13 +36,22 @@ def rope_settings_by_type(
     return {FULL: full, SLIDING: sliding}
 
 
-def read_rope(config: Config, settings: dict[str, Any], head_dim: int) -> Rope:
+def read_rope(config: Config, settings: dict[str, Any], head_dim: int, partial: bool) -> Rope:
+    """`partial` is whether the family can turn just a part of each head."""
     rope = Config(config.folder, settings)
     rope.refuse_unimplemented()
     if FULL in settings or SLIDING in settings:
         raise config.unsupported("rope_parameters")
     kind, theta = rope.get("rope_type") or rope.get("type") or "default", rope.number("rope_theta")
-    frequencies = [theta ** (-channel / head_dim) for channel in range(0, head_dim, 2)]
+    part = rope.number(_PART, config.number(_PART, 1.0))
+    turned = int(head_dim * part)
+    if part > 1 or (part < 1 and kind != "proportional" and (not partial or turned % 2)):
+        raise config.unsupported(_PART, part)
+    if kind == "proportional":  # The whole head's frequencies, of which the slow ones are 0.
+        fast = [theta ** (-2 * pair / head_dim) for pair in range(turned // 2)]
+        stretched = [frequency / rope.number("factor", 1.0) for frequency in fast]
+        return Rope((*stretched, *[0.0] * (head_dim // 2 - len(fast))))
+    frequencies = [theta ** (-channel / turned) for channel in range(0, turned, 2)]
     if kind == "default":
         return Rope(tuple(frequencies))
     if kind == "linear":

@@ -95,6 +95,10 @@ class Kernels:
             return (functional.silu(gate) * up).to(self.dtype)
         return (functional.gelu(gate, approximate="tanh") * up).to(self.dtype)
 
+    def sigmoid_gate(self, x: Tensor, logits: Tensor) -> Tensor:
+        """In place."""
+        return x.mul_(logits.float().sigmoid())
+
     def route(self, shape: Experts, x: Tensor, logits: Tensor) -> tuple[Tensor, Routes]:
         """A copy of each token for each of its experts. Of equal logits, the first is chosen."""
         logits, ranked = logits[:, : shape.count].float().sort(dim=1, descending=True, stable=True)

@@ -26,15 +26,21 @@ class AttentionPlan(NamedTuple):
 class AttentionMixer:
     @staticmethod
     def planner(shape: Attention, kernels: Kernels) -> Callable[[Batch[Tensor]], AttentionPlan]:
-        frequencies = torch.tensor(
-            shape.rope.frequencies, dtype=torch.float32, device=kernels.device
+        turned, still = (
+            len(shape.rope.frequencies),
+            shape.head_dim // 2 - len(shape.rope.frequencies),
+        )
+        frequencies, scales = torch.tensor(
+            [[*shape.rope.frequencies, *[0] * still], [shape.rope.scale] * turned + [1] * still],
+            dtype=torch.float32,
+            device=kernels.device,
         )
 
         def plan(batch: Batch[Tensor]) -> AttentionPlan:
             angles = batch.positions[:, None] * frequencies
             cos, sin = angles.cos(), angles.sin()
             if shape.rope.scale != 1:
-                cos, sin = cos * shape.rope.scale, sin * shape.rope.scale
+                cos, sin = cos * scales, sin * scales
             copy_prefixes = kernels.copying(batch) if len(batch.copy_to) else None
             attend = kernels.attention(shape, batch)
             return AttentionPlan(shape, (cos, sin), batch.cache_slots, copy_prefixes, attend)
@@ -44,27 +50,34 @@ class AttentionMixer:
     def __init__(self, reader: Reader, layer: str, shape: Attention) -> None:
         module, hidden, kernels = f"{layer}.self_attn", reader.shape.hidden, reader.kernels
         head_dim = shape.head_dim - shape.padding
-        heads = {"q": shape.heads, "k": shape.kv_heads, "v": shape.kv_heads}
 
-        def padded(tensor: Tensor, dim: int = 0) -> Tensor:
-            """Zeros after each half of each head, since rope pairs the halves' channels."""
-            if not shape.padding:
-                return tensor
-            halves = tensor.movedim(dim, -1).unflatten(-1, (-1, head_dim // 2))
-            return pad(halves, (0, shape.padding // 2)).flatten(-2).movedim(-1, dim).contiguous()
+        def projections(kind: str, *inputs: int) -> tuple[Tensor, Tensor | None]:
+            """The weights or biases of the queries, keys and values together, and of the gate."""
+
+            def take(name: str, heads: int) -> Tensor:
+                return reader.take(f"{module}.{name}_proj.{kind}", heads * head_dim, *inputs)
+
+            queries, gate = take("q", shape.heads * (1 + shape.output_gate)), None
+            if shape.output_gate:
+                halves = queries.unflatten(0, (shape.heads, 2, head_dim)).unbind(1)
+                queries, gate = (half.flatten(0, 1) for half in halves)
+                gate = _arranged(shape, gate).contiguous()
+            keys, values = take("k", shape.kv_heads), take("v", shape.kv_heads)
+            return _arranged(shape, torch.cat([queries, keys, values])), gate
 
         def norm(name: str, count: int) -> Norm:
             """Padding lowers a mean square by `share`, which the weight and epsilon undo."""
             weight, eps = reader.norm(f"{module}.{name}_norm", count * head_dim)
             share = head_dim / shape.head_dim
-            return Norm(padded(weight) * share**0.5, eps * share)
+            return Norm(_arranged(shape, weight) * share**0.5, eps * share)
 
-        qkv = {f"{module}.{name}_proj": count * head_dim for name, count in heads.items()}
-        bias = padded(reader.fused(qkv, "bias")) if shape.qkv_bias else None
-        self._qkv = kernels.prepare(padded(reader.fused(qkv, "weight", hidden)), bias)
+        qkv, gate = projections("weight", hidden)
+        qkv_bias, gate_bias = projections("bias") if shape.qkv_bias else (None, None)
+        self._qkv = kernels.prepare(qkv, qkv_bias)
+        self._gate = None if gate is None else kernels.prepare(gate, gate_bias)
         output = reader.take(f"{module}.o_proj.weight", hidden, shape.heads * head_dim)
         bias = reader.take(f"{module}.o_proj.bias", hidden) if shape.output_bias else None
-        self.output = kernels.prepare(padded(output, 1), bias)
+        self.output = kernels.prepare(_arranged(shape, output, 1), bias)
 
         self._head_norm: Norm | None = None
         self._wide_norms: list[tuple[Norm, int]] = []  # each with its first column
@@ -84,4 +97,23 @@ class AttentionMixer:
         queries = kernels.rotate_and_store(shape, qkv, self._head_norm, rope, cache_slots, cache)
         if copy_prefixes:
             copy_prefixes(cache)
-        return attend(queries, cache)
+        attended = attend(queries, cache)
+        if self._gate:
+            attended = kernels.sigmoid_gate(attended, kernels.linear(x, self._gate))
+        return attended
+
+
+def _arranged(shape: Attention, tensor: Tensor, dim: int = 0) -> Tensor:
+    """Each head's channels as the kernels' rope pairs them: one from each half of the head.
+
+    A half holds its channels that turn, then those that don't, then zeros for padding.
+    """
+    turned, saved = 2 * len(shape.rope.frequencies), shape.head_dim - shape.padding
+    if turned == shape.head_dim:
+        return tensor
+    heads = tensor.movedim(dim, -1).unflatten(-1, (-1, saved))
+    parts = [
+        part.unflatten(-1, (2, part.shape[-1] // 2)) for part in heads.tensor_split([turned], -1)
+    ]
+    halves = pad(torch.cat(parts, dim=-1), (0, shape.padding // 2))
+    return halves.flatten(-3).movedim(-1, dim).contiguous()
