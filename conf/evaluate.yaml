@@ -26,6 +26,7 @@ device: auto
 dtype: auto
 batch_size: auto
 compile: false
+speculate: true
 kernels: fast
 gpu_memory: 0.9
 cache_tokens: null
@@ -37,3 +38,5 @@ sandbox: auto
 runs: runs
 out: null
 reuse: true
+race: false
+dry_run: false

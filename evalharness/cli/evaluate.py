@@ -41,7 +41,7 @@ How:
   max_new_tokens=  temperature= (0 is greedy)  top_p=  top_k=  min_p=  seed=
   presence_penalty=  frequency_penalty=  repetition_penalty=    as in vLLM
   device=          auto, cpu, cuda, cuda:1 or mps         dtype=  auto, float32, bfloat16, float16
-  batch_size=      the most rows at once, or auto         gpu_memory=  compile=
+  batch_size=      the most rows at once, or auto         gpu_memory=  compile=  speculate=
   gpus=            spread over N GPUs, or all             ray_address=  over a Ray cluster
   -m hydra/launcher=submitit_slurm                        send a sweep's cells to Slurm
 

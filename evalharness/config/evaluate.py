@@ -45,6 +45,7 @@ class RunConfig:
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     batch_size: int | Literal["auto"] = "auto"
     compile: bool = False
+    speculate: bool = True
     kernels: Literal["fast", "plain"] = "fast"
     gpu_memory: float = 0.9
     cache_tokens: int | None = None
@@ -80,6 +81,8 @@ class EvaluateConfig(RunConfig, SamplingConfig, _Sections):
     limit: int | None
     samples: int
     shots: int
+    race: bool = False
+    dry_run: bool = False
 
     @property
     def asks_judge(self) -> bool:

@@ -27,6 +27,7 @@ from evalharness.run.summary import samples_of, summarise
 
 # These change nothing but rounding.
 NOISE_KEYS = ("batch_size", "compile", "cache_tokens", "gpu_memory", "gpus", "ray_address")
+_ENGINE_KEYS = ("device", "dtype", "kernels", "speculate")
 # The keys that our errors advise changing before a run is tried again.
 _RETRY_KEYS = (*NOISE_KEYS, "reuse", "workers", "device", "dtype", "kernels", "max_new_tokens")
 _RETRY_MODEL_KEYS = ("concurrency", "timeout", "api_key_env", "revision", "max_new_tokens")
@@ -98,7 +99,7 @@ def is_worth_resuming(run: Run) -> bool:
 def identity(config: EvaluateConfig) -> str:
     """What a command must repeat, to take over the folder of one that did not finish."""
     values = dataclasses.asdict(config)
-    for key in (*_RETRY_KEYS, "recorded"):
+    for key in (*_RETRY_KEYS, "recorded", "speculate", "race", "dry_run"):
         values.pop(key, None)
     for model in filter(None, (values["model"], values["judge"])):
         for key in _RETRY_MODEL_KEYS:
@@ -111,7 +112,7 @@ def _by_engine(configs: Mapping[Path, EvaluateConfig]) -> list[list[Path]]:
     groups: dict[object, dict[object, list[Path]]] = {}
     for folder, config in configs.items():
         model = config.model
-        keys = [getattr(config, key) for key in ("device", "dtype", "kernels", *NOISE_KEYS)]
+        keys = [getattr(config, key) for key in (*_ENGINE_KEYS, *NOISE_KEYS)]
         own = repr(model) if model.served else (model.backend, model.trust_remote_code)
         engine = (own, repr(config.judge), *keys)
         groups.setdefault(model.location, {}).setdefault(engine, []).append(folder)
