@@ -58,6 +58,8 @@ class Facts:
     model_revision: str | None = None
     base_revision: str | None = None
     adapter_revision: str | None = None
+    step: int | None = None
+    training_run: str | None = None
     device: str | None = None
     dtype: str | None = None
     weights_hash: str | None = None
@@ -109,6 +111,8 @@ def _pinned(config: RunConfig, facts: Facts) -> Values:
     }
     changes: Values = {key: value for key, value in found.items() if value}
     changes |= {"runs": "runs", "out": None}
+    if facts.step is not None:  # A pinned commit no longer shows it.
+        changes |= {"model.step": facts.step, "model.training_run": facts.training_run}
     for key in (*_FILE_KEYS, *_FOLDER_KEYS, "prompt.path"):
         path = _get(values, key)
         served = key.endswith(".path") and _get(values, key.replace(".path", ".base_url"))
@@ -207,7 +211,8 @@ def _forget_replaced(values: Values, typed: Typed) -> None:
     recorded, replaced = values["recorded"], set(typed)
     if typed.keys() & _WEIGHT_KEYS:
         recorded["weights_hash"] = None
-        values["model"].pop("backend", None)  # It was chosen for the other model.
+        for name in ("backend", "step", "training_run"):  # They were the other model's.
+            values["model"].pop(name, None)
     if typed.keys() & {"judge.rubric", "judge.rubric_path"} and values.get("judge"):
         values["judge"] |= {"rubric": None, "rubric_path": None}
     if "model.adapter" in typed:
