@@ -15,6 +15,7 @@ Rank models by their mean z-score over several benchmarks, and show every choice
   python -m evalharness.rank experiment_dir=DIR         the models that DIR's trackers name
   python -m evalharness.rank registry=runs              this harness's own runs; no server
   python -m evalharness.rank registry=runs by=prompt    templates instead of models
+  python -m evalharness.rank registry=harbor registry.path=jobs     Harbor's job folders
   python -m evalharness.rank registry=snapshot registry.path=DIR    repeat a ranking offline
 
 Supabase needs SUPABASE_URL, and SUPABASE_SECRET_KEY or SUPABASE_PUBLISHABLE_KEY (or the older

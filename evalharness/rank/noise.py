@@ -10,6 +10,7 @@ from evalharness.rank.records import BenchmarkScore, Candidate, Floats, Noise, S
 from evalharness.stats.paired import compare_scores
 from evalharness.stats.scores import Measure
 
+_AS_A_SWEEP = "These follow the paired tests on shared problems, as a sweep of the same runs does."
 _FEW_TASKS = 50
 _COST_OF_A_KIND = 20  # in problems drawn
 
@@ -42,16 +43,14 @@ def paired_problems(
     candidates: Sequence[Candidate],
     columns: Sequence[Floats],  # each [problems, candidates]
     measures: Sequence[Measure],
+    basis: str = _AS_A_SWEEP,
 ) -> Noise:
     """Resampled problems, and the very tests that a sweep of these runs prints."""
     tests = [
         compare_scores(column.T, measure, int(np.argmax(measure.sign * column.mean(axis=0))))
         for column, measure in zip(columns, measures, strict=True)
     ]
-    basis = (
-        "These follow the paired tests on shared problems, as a sweep of the same runs does. "
-        "Candidates that are tied for first place share it evenly."
-    )
+    basis += " Candidates that are tied for first place share it evenly."
     return Noise(_resampler(columns), _errors(candidates), basis, tests)
 
 

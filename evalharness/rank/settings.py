@@ -10,7 +10,7 @@ MAX_DRAWS = 1_000_000
 
 @dataclass(frozen=True)
 class RegistrySettings:
-    kind: Literal["supabase", "snapshot", "runs"] = "supabase"
+    kind: Literal["supabase", "snapshot", "runs", "harbor"] = "supabase"
     path: str | None = None
     timeout: float = 20.0
     retries: int = 3
@@ -71,4 +71,4 @@ class RankConfig:
         if kind == "snapshot" and not self.registry.path:
             raise UserError("registry=snapshot needs registry.path=, the snapshot's folder.")
         if kind == "supabase" and self.registry.path:
-            raise UserError("registry.path is a folder. Add registry=snapshot or registry=runs.")
+            raise UserError("registry.path is a folder. Add registry=snapshot, runs or harbor.")

@@ -22,6 +22,7 @@ from evalharness.rank.output.terminal import (
     show_untested,
 )
 from evalharness.rank.records import Ranking, ScoreTable
+from evalharness.rank.registry import harbor
 from evalharness.rank.registry.saved import SavedRegistry
 from evalharness.rank.registry.source import registry_scores
 from evalharness.rank.registry.tables import Registry
@@ -43,7 +44,7 @@ def make_ranking(config: RankConfig, typed: Collection[str]) -> str | None:
     if config.registry.kind == "runs" or manifest.get("source") == "runs":
         scores, snapshot = _from_runs(config, request, saved)
     else:
-        scores, snapshot = _from_registry(config, request, saved)
+        scores, snapshot = _from_registry(config, request, saved, manifest.get("source"))
     ranking = rank_scores(scores, request.draws, request.seed)
     folder = write_ranking(ranking, snapshot, config)
     show(ranking, folder)
@@ -76,30 +77,35 @@ def _from_runs(
 
 
 def _from_registry(
-    config: RankConfig, request: RankRequest, saved: Path | None
+    config: RankConfig, request: RankRequest, saved: Path | None, saved_source: str | None
 ) -> tuple[ScoreTable, Snapshot]:
     if request.by != "model":
         raise UserError(f"by={request.by} ranks this harness's own runs. Use registry=runs.")
-    request = dataclasses.replace(request, suite=request.suite or list(ID_SUITE))
+    is_harbor = harbor.SOURCE in (config.registry.kind, saved_source)
+    if not is_harbor:
+        request = dataclasses.replace(request, suite=request.suite or list(ID_SUITE))
     folder = Path(config.experiment_dir).expanduser() if config.experiment_dir else None
-    if folder:
-        grids = read_grids(folder, request.suite)
-        show_grids(grids)
-        request = dataclasses.replace(request, grid=[one for own in grids.values() for one in own])
-    with contextlib.closing(SavedRegistry(saved) if saved else _server(config)) as registry:
-        if not request.stubs and not folder:
+    with contextlib.closing(SavedRegistry(saved) if saved else _open(config)) as registry:
+        if not (request.stubs or folder or is_harbor):
             raise UserError(
                 "Name the models with stubs=[a,b] or experiment_dir=DIR. "
                 'With make, use STUBS="a b" or EXPERIMENT=DIR.'
             )
         names = registry.names()
+        if folder:
+            grids = read_grids(folder, request.suite or [row["name"] for row in names.benchmarks])
+            show_grids(grids)
+            values = [one for own in grids.values() for one in own]
+            request = dataclasses.replace(request, grid=values)
         if folder and not config.stubs:
             stubs = _tracked_stubs(folder, request, [row["name"] for row in names.models])
             request = dataclasses.replace(request, stubs=stubs)
-        return registry_scores(registry, names, request)
+        return registry_scores(registry, names, request, harbor.SOURCE if is_harbor else "registry")
 
 
-def _server(config: RankConfig) -> Registry:
+def _open(config: RankConfig) -> Registry:
+    if config.registry.kind == harbor.SOURCE:
+        return harbor.HarborJobs(config.registry.path or "jobs")
     from evalharness.rank.registry.credentials import read_credentials
 
     credentials = read_credentials()

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from evalharness.rank.experiment.grids import GridValue
 from evalharness.rank.records import BenchmarkScore
@@ -19,11 +19,11 @@ def preferred_setting(rules: Rules) -> JobSetting:
 
 
 def choose(
-    jobs: Sequence[Job], grid: Sequence[GridValue], rules: Rules
+    jobs: Sequence[Job], grid: Sequence[GridValue], rules: Rules, tasks: Set[str] = frozenset()
 ) -> tuple[BenchmarkScore, dict[Job, Decision]]:
-    """The cell, and a decision for every job."""
+    """The cell, and a decision for every job. `tasks` are the column's, where they are known."""
     jobs = sorted(jobs, key=lambda job: (job.when, job.id))
-    dropped = screen(jobs, rules)
+    dropped = screen(jobs, rules, tasks)
     clean = [job for job in jobs if job not in dropped]
     usual = next(_generations(_by_setting(clean, rules)[0], rules)) if clean else []
     kept, flags = _follow_grid(jobs, dropped, usual, grid, rules) if grid else (usual, [])
@@ -35,14 +35,13 @@ def choose(
     decisions |= dict.fromkeys(kept, Decision(rule, reason, kept=True))
     if not kept:
         return BenchmarkScore(flags=(*flags, *([] if clean else [_why_none(dropped)]))), decisions
-    first = kept[0]
     cell = BenchmarkScore(
         accuracy=_mean(kept),
         stderr=next((job.stderr for job in kept if job.stderr is not None), None),
         trace=next((job.trace for job in kept if job.trace), None),
         flags=(*flags, *_cautions(kept, rules)),
         runs=tuple(job.id for job in kept),
-        tasks=round(first.planned / (first.setting.repeats or 1)) if first.planned else None,
+        tasks=kept[0].tasks,
     )
     return cell, decisions
 

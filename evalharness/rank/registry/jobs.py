@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from evalharness.rank.registry.tables import Record, decoded
 
+REWARDS = "reward_by_task"  # in the `stats` of a job that was read from its folder
 _UNDATED = datetime.max.replace(tzinfo=UTC)
 
 
@@ -37,10 +38,15 @@ class Job:
     planned: float | None
     completed: float | None
     errors: Counter[str]
+    rewards: dict[str, float]  # by task, where they are known
 
     @property
     def when(self) -> datetime:
         return self.date or _UNDATED
+
+    @property
+    def tasks(self) -> int | None:
+        return round(self.planned / (self.setting.repeats or 1)) if self.planned else None
 
     @property
     def is_scored(self) -> bool:
@@ -48,34 +54,35 @@ class Job:
 
 
 def read_job(row: Record, benchmark: str, harness: str) -> Job:
-    metrics, stats = _metrics(decoded(row["metrics"])), _mapping(decoded(row["stats"]))
-    evals = [_mapping(one) for one in _mapping(stats.get("evals")).values()]
-    multiplier = _number(decoded(row["config"].get("timeout_multiplier")))
-    stderr, trace = _number(metrics.get("accuracy_stderr")), row["hf_traces_link"]
+    metrics, stats = _metrics(decoded(row["metrics"])), as_mapping(decoded(row["stats"]))
+    evals = [as_mapping(one) for one in as_mapping(stats.get("evals")).values()]
+    multiplier = as_number(decoded(row["config"].get("timeout_multiplier")))
+    stderr, trace = as_number(metrics.get("accuracy_stderr")), row["hf_traces_link"]
     return Job(
         id=row["id"],
         name=str(row["job_name"] or ""),
         model_id=row["model_id"],
         benchmark=benchmark,
         status=str(row["job_status"]),
-        accuracy=_number(metrics.get("accuracy")),
+        accuracy=as_number(metrics.get("accuracy")),
         stderr=stderr if stderr is not None and 0 <= stderr <= 1 else None,
         trace=(trace.strip() or None) if isinstance(trace, str) else None,
         setting=JobSetting(
-            harness, _number(decoded(row["n_rep_eval"])), 1 if multiplier is None else multiplier
+            harness, as_number(decoded(row["n_rep_eval"])), 1 if multiplier is None else multiplier
         ),
         has_multiplier=multiplier is not None,
         date=_date(row["ended_at"]) or _date(row["created_at"]),
-        planned=_number(decoded(row["n_trials"])),
+        planned=as_number(decoded(row["n_trials"])),
         completed=_completed(stats, evals),
         errors=_errors(evals),
+        rewards=as_mapping(stats.get(REWARDS)),
     )
 
 
 def _metrics(metrics: Any) -> Record:
     """A dict, a list of name and value pairs, or a list of dicts: the first value of each name."""
     found: Record = {}
-    for entry in map(_mapping, metrics if isinstance(metrics, list) else [metrics]):
+    for entry in map(as_mapping, metrics if isinstance(metrics, list) else [metrics]):
         named = {str(entry["name"]): entry["value"]} if {"name", "value"} <= entry.keys() else entry
         found = {name: value for name, value in named.items() if value is not None} | found
     return found
@@ -83,25 +90,25 @@ def _metrics(metrics: Any) -> Record:
 
 def _completed(stats: Record, evals: list[Record]) -> float | None:
     for key in ("n_trials", "n_completed_trials"):
-        if (outer := _number(stats.get(key))) is not None:
+        if (outer := as_number(stats.get(key))) is not None:
             return outer
-    inner = [count for one in evals if (count := _number(one.get("n_trials"))) is not None]
+    inner = [count for one in evals if (count := as_number(one.get("n_trials"))) is not None]
     return sum(inner) if inner else None
 
 
 def _errors(evals: list[Record]) -> Counter[str]:
     errors: Counter[str] = Counter()
     for one in evals:
-        for kind, trials in _mapping(one.get("exception_stats")).items():
-            errors[kind] += len(trials) if isinstance(trials, list) else int(_number(trials) or 0)
+        for kind, trials in as_mapping(one.get("exception_stats")).items():
+            errors[kind] += len(trials) if isinstance(trials, list) else int(as_number(trials) or 0)
     return errors
 
 
-def _mapping(value: Any) -> Record:
+def as_mapping(value: Any) -> Record:
     return value if isinstance(value, dict) else {}
 
 
-def _number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     return float(value) if type(value) in (int, float) and math.isfinite(value) else None
 
 

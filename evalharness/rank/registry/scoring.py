@@ -1,19 +1,31 @@
 """From a registry's rows to each stub's scores, with a record of what became of every job."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import partial
+
+import numpy as np
 
 from evalharness.rank.benchmarks import FULL_SWE_BENCH, describe
 from evalharness.rank.experiment.grids import GridValue, owners
 from evalharness.rank.names import listed, why_unmatched
-from evalharness.rank.noise import reported_errors
-from evalharness.rank.records import AuditRow, BenchmarkScore, Candidate, Column, ScoreTable
+from evalharness.rank.noise import paired_problems, reported_errors
+from evalharness.rank.records import (
+    AuditRow,
+    BenchmarkScore,
+    Candidate,
+    Column,
+    Floats,
+    Noise,
+    ScoreTable,
+)
 from evalharness.rank.registry.choice import choose, preferred_setting
 from evalharness.rank.registry.jobs import Job, read_job
-from evalharness.rank.registry.screening import Decision
+from evalharness.rank.registry.screening import Decision, column_tasks
 from evalharness.rank.registry.siblings import Model, Pool, pool
 from evalharness.rank.registry.tables import Names, Record, chain
 from evalharness.rank.request import RankRequest
+from evalharness.stats.scores import ACCURACY
 
 _OTHER_MODEL = Decision("model", "the stub does not take this model")
 _OTHER_BENCHMARK = Decision("benchmark", "not in the family of a ranked benchmark")
@@ -34,6 +46,12 @@ def score_stubs(
     shared = _shared_rows(pools)
     unmatched = why_unmatched([one for one in matched if not matched[one]], known.values(), "model")
 
+    entered = [job for one in pools.values() for row in one.rows for job in jobs_of[row["id"]]]
+    tasks = {
+        name: column_tasks((job for job in entered if job.benchmark == name), request.rules)
+        for name in request.suite
+    }
+
     candidates, audit = [], []
     for stub, found in pools.items():
         own = [job for row in found.rows for job in jobs_of[row["id"]]]
@@ -47,7 +65,7 @@ def score_stubs(
         cells = dict.fromkeys(request.suite, BenchmarkScore())
         for name in request.suite if found.rows else ():
             jobs = [job for job in own if job.benchmark == name]
-            cells[name], decided = choose(jobs, grid[stub, name], request.rules)
+            cells[name], decided = choose(jobs, grid[stub, name], request.rules, tasks[name])
             decisions |= decided
         flags = found.flags if matched[stub] else (unmatched[stub],)
         candidates.append(Candidate(stub, cells, tuple(taken[stub]), (*flags, *shared[stub])))
@@ -55,7 +73,25 @@ def score_stubs(
 
     setting = f"preferred setting: {preferred_setting(request.rules)}"
     columns = [Column(n, describe(n).title, describe(n).short, setting) for n in request.suite]
-    return ScoreTable("model", columns, candidates, audit, reported_errors, notes)
+    is_paired = all(tasks.values())
+    noise = partial(_paired_tasks, entered, tasks) if is_paired else reported_errors
+    return ScoreTable("model", columns, candidates, audit, noise, notes)
+
+
+def _paired_tasks(
+    jobs: list[Job], tasks: Mapping[str, Set[str]], candidates: list[Candidate]
+) -> Noise:
+    rewards = {job.id: job.rewards for job in jobs}
+
+    def by_task(cell: BenchmarkScore, names: list[str]) -> Floats:
+        return np.mean([[rewards[job].get(one, 0.0) for one in names] for job in cell.runs], axis=0)
+
+    columns = [
+        np.array([by_task(one.cells[name], sorted(own)) for one in candidates]).T
+        for name, own in tasks.items()
+    ]
+    basis = "These follow paired tests on the tasks, which all candidates share."
+    return paired_problems(candidates, columns, [ACCURACY] * len(columns), basis)
 
 
 def _jobs(rows: list[Record], names: Names, request: RankRequest) -> Iterator[Job]:

@@ -1,5 +1,7 @@
 """The rules that drop a run for what happened in it, whatever its setting or date."""
 
+from collections import Counter
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from evalharness.rank.registry.jobs import Job, JobSetting
@@ -24,12 +26,10 @@ class Decision(NamedTuple):
     kept: bool = False
 
 
-def screen(jobs: list[Job], rules: Rules) -> dict[Job, Decision]:
+def screen(jobs: list[Job], rules: Rules, tasks: Set[str]) -> dict[Job, Decision]:
     """The jobs of one cell that are not clean, each with the first rule that it breaks."""
     dropped = {
-        job: decision
-        for job in jobs
-        if (decision := _unscored(job) or _invalid(job, rules) or _deflated(job, rules))
+        job: decision for job in jobs if (decision := _unsound(job, rules) or _apart(job, tasks))
     }
     remaining = [(job, job.accuracy or 0.0) for job in jobs if job not in dropped]
     best: dict[JobSetting, float] = {}
@@ -43,8 +43,26 @@ def screen(jobs: list[Job], rules: Rules) -> dict[Job, Decision]:
     return dropped
 
 
+def column_tasks(jobs: Iterable[Job], rules: Rules) -> frozenset[str]:
+    """The most that a sound job ran, so that a smoke test displaces nothing."""
+    counts = Counter(frozenset(j.rewards) for j in jobs if j.rewards and not _unsound(j, rules))
+    return max(counts, key=lambda one: (len(one), counts[one], sorted(one)), default=frozenset())
+
+
 def is_low(job: Job, rules: Rules) -> bool:
     return job.accuracy is not None and job.accuracy <= rules.degenerate_accuracy + _SLACK
+
+
+def _unsound(job: Job, rules: Rules) -> Decision | None:
+    return _unscored(job) or _invalid(job, rules) or _deflated(job, rules)
+
+
+def _apart(job: Job, tasks: Set[str]) -> Decision | None:
+    """A task that was planned, but left no result, has counted as 0."""
+    if not tasks or (job.rewards.keys() <= tasks and (job.tasks or 0) >= len(tasks)):
+        return None
+    shared = len(job.rewards.keys() & tasks)
+    return Decision("tasks", f"its {job.tasks} tasks hold {shared} of the column's {len(tasks)}")
 
 
 def _unscored(job: Job) -> Decision | None:
