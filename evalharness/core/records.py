@@ -66,6 +66,14 @@ class Scores(TypedDict):
     breakdowns: dict[str, list[dict[str, Any]]]
 
 
+class Dropped(TypedDict):
+    """A run that left a race: the problems that it was asked, of those in a full run."""
+
+    after: int
+    of: int
+    behind: str  # the label of the candidate that led then
+
+
 class Summary(Scores, total=False):
     """summary.json. A graded file has only those keys that need no model."""
 
@@ -78,6 +86,7 @@ class Summary(Scores, total=False):
     prompt: str
     scoring: str
     total_problems: int
+    dropped: Dropped
     budget_curve: list[dict[str, Any]]
     settings: dict[str, Any]
 

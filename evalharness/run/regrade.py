@@ -192,6 +192,7 @@ def _regrade(
     totals = scores(samples, greedy, grader, headline, old.summary["lower_is_better"])
     summary = {name: value for name, value in old.summary.items() if name not in _OLD_FACTS}
     summary |= {**totals, "changed_verdicts": len(changes)}
+    summary["complete"] = totals["complete"] and "dropped" not in summary
     kept = {name: value for name, value in settings.items() if name not in _OLD_SETTINGS}
     summary["settings"] = kept | grading.settings
     if changes or not (grader.built_in and _is_current(old.summary, grader, config)):

@@ -33,6 +33,8 @@ _Result = TypeVar("_Result")
 class ServerEngine:
     """Sends nothing before `open`, or a `step` that has a request to send."""
 
+    works_elsewhere = True
+
     def __init__(self, model: ModelConfig) -> None:
         assert model.base_url is not None
         require(

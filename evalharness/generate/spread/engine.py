@@ -35,6 +35,8 @@ class _Worker:
 class SpreadEngine:
     """Starts its workers on first use and keeps them until closed, or until a step fails."""
 
+    works_elsewhere = True
+
     def __init__(
         self, start_workers: Callable[[], WorkerGroup], open_engine: Callable[[], LocalEngine]
     ) -> None:

@@ -127,8 +127,13 @@ def found_runs(path: str) -> LocalRuns:
         name = folder.relative_to(root).as_posix()
         try:
             summary = read_summary(folder)
+            if dropped := summary.get("dropped"):
+                unreadable.append(
+                    f"Skipped: {name} was dropped from a race after {dropped['after']:,} of "
+                    f"{dropped['of']:,} problems."
+                )
             # A graded file has no model to rank.
-            if summary.get("weights_hash") or summary.get("backend") == "openai":
+            elif summary.get("weights_hash") or summary.get("backend") == "openai":
                 run = _reduce(name, summary)
                 found.append((run.created, (folder / "summary.json").stat().st_mtime_ns, name, run))
         except UserError as error:
