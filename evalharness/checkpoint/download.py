@@ -29,26 +29,26 @@ _WEIGHTS = (
 )
 
 
-def fetch(repo: Repo) -> Path:
+def fetch(repo: Repo, with_weights: bool = True) -> Path:
     """The newest commit's folder. Without the Hub, the cached one's."""
     folder = repo.cached()
-    if folder is None or not _is_whole(folder):
-        folder = _download(repo)
+    if folder is None or not is_whole(folder):
+        folder = _download(repo, with_weights)
     # Another tool may have left out small files. Where we can't add them, the cache must do.
     with contextlib.suppress(UserError, OSError):
         if _is_out_of_date(repo, folder):
-            _download(repo)
+            _download(repo, with_weights)
         optional = ["tokenizer_config.json", "generation_config.json"]
         repo.fill_in(folder, optional if saved_templates(folder) else [*optional, TEMPLATE])
     return folder
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     if is_adapter(folder):
         return first_file(folder, ADAPTER_WEIGHTS) is not None
     if not (folder / "config.json").is_file():
         adapters = inner_adapters(folder)
-        return bool(adapters) and all(map(_is_whole, adapters))
+        return bool(adapters) and all(map(is_whole, adapters))
     with contextlib.suppress(UserError):
         has_files = bool(weight_files(folder) and first_file(folder, VOCABULARIES))
         return has_files and is_settled(folder, "tokenizer_config.json")
@@ -63,7 +63,7 @@ def _is_out_of_date(repo: Repo, folder: Path) -> bool:
     return not has_files or repo.last_seen_commit != folder.name
 
 
-def _download(repo: Repo) -> Path:
+def _download(repo: Repo, with_weights: bool) -> Path:
     """Weights come last: their presence marks a whole download, and we may refuse the config."""
     names = _listed(repo)
     matches = ([name for name in names if re.fullmatch(kind, name)] for kind in _WEIGHTS)
@@ -80,7 +80,7 @@ def _download(repo: Repo) -> Path:
             weights = [name for name in names if re.fullmatch(r"[^/]+\.py", name)] + weights
         elif not all((folder / name).is_file() for name in whole):
             support.check_transformers(folder)
-    return repo.download(weights)
+    return repo.download(weights) if with_weights else folder
 
 
 def _listed(repo: Repo) -> list[str]:

@@ -14,7 +14,7 @@ from evalharness.checkpoint.adapter import (
     is_step,
     read_adapter,
 )
-from evalharness.checkpoint.download import fetch
+from evalharness.checkpoint.download import fetch, is_whole
 from evalharness.checkpoint.files import (
     ADAPTER_WEIGHTS,
     WEIGHTS,
@@ -55,16 +55,20 @@ def locate(
     adapter: str | None = None,
     adapter_revision: str | None = None,
     base_revision: str | None = None,
+    with_weights: bool = True,
 ) -> Checkpoint:
-    """A folder wins over a Hub id, and a cached checkpoint runs without the Hub."""
-    finder, lora = _Finder(), None
+    """A folder wins over a Hub id, and a cached checkpoint runs without the Hub.
+
+    Unless `with_weights`, none are downloaded, and a checkpoint that lacks some has no `files`.
+    """
+    finder, lora = _Finder(with_weights), None
     folder = finder.find("model.path", path, "revision", revision)
     if adapter and adapter != NO_ADAPTER:
         found = finder.find("model.adapter", adapter, "adapter_revision", adapter_revision)
-        lora = read_adapter(_adapter_in(found))
+        lora = finder.adapter(found)
     if not _is_whole_model(folder):
         require(not adapter, f"model.path={path} is an adapter. Give the base model there.")
-        lora = read_adapter(_adapter_in(folder))
+        lora = finder.adapter(folder)
         folder = finder.base_of(lora, base_revision)
     elif not adapter:
         _refuse_unnamed_adapter(path, folder)
@@ -85,7 +89,9 @@ def locate(
 class _Finder:
     """Finds a model's parts, and keeps which commit of the Hub each came from."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_weights: bool) -> None:
+        self._with_weights = with_weights
+        self.lacks_weights = False
         self.commits: dict[str, str] = {}
         self.notes: list[str] = []
 
@@ -97,13 +103,20 @@ class _Finder:
             raise UserError(f"There is no folder {path}. Add -m to sweep over several checkpoints.")
         require(is_hub_id(path), f"{key}={path} is neither a folder nor a Hub id.")
         repo = Repo("model", path, revision, f"give {key}= a folder (there is none at {path})")
-        folder = fetch(repo)
+        folder = fetch(repo, self._with_weights)
+        self.lacks_weights |= not (self._with_weights or is_whole(folder))
         self.commits[revision_key] = folder.name
         if not repo.newest_commit:
             self.notes.append(
                 f"The Hub gave no news of {path}, so this is the cached commit {folder.name[:7]}."
             )
         return folder
+
+    def adapter(self, folder: Path) -> Adapter:
+        folder = _adapter_in(folder)
+        if self.lacks_weights and not first_file(folder, ADAPTER_WEIGHTS):
+            return Adapter(folder, read_json(folder / ADAPTER_CONFIG), folder / ADAPTER_WEIGHTS[0])
+        return read_adapter(folder)
 
     def base_of(self, adapter: Adapter, revision: str | None) -> Path:
         name = adapter.config.get("base_model_name_or_path")
@@ -126,8 +139,10 @@ def _describe(folder: Path, lora: Adapter | None, finder: _Finder) -> Checkpoint
             f"{folder} is quantised, and adapters run only on unquantised models. Give that "
             f"model: model.path=BASE_MODEL model.adapter={lora.folder}"
         )
-    files = [folder / "config.json", *weight_files(folder), *(lora.files if lora else [])]
-    if config.get("auto_map"):
+    files = []
+    if not finder.lacks_weights:
+        files = [folder / "config.json", *weight_files(folder), *(lora.files if lora else [])]
+    if files and config.get("auto_map"):
         files += sorted(folder.glob("*.py"))
     tokenizer = Tokenizer(*(_saved_with(lora.folder) if lora else []), *_saved_with(folder))
     vocab = support.vocab_size(folder) or tokenizer.size
@@ -145,7 +160,7 @@ def _describe(folder: Path, lora: Adapter | None, finder: _Finder) -> Checkpoint
         files,
         gap,
         context=support.context_length(folder),
-        vocab=lora.vocab(vocab) if lora else vocab,
+        vocab=max(vocab, tokenizer.size) if not files else lora.vocab(vocab) if lora else vocab,
         store_key={name: value for name, value in store_key.items() if value},
         notes=finder.notes,
     )

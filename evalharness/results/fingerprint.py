@@ -31,13 +31,13 @@ def unchanged(stamps: Sequence[Stamp]) -> bool:
         return False
 
 
-def fingerprint(files: Sequence[Path], remembered: Path) -> str:
+def fingerprint(files: Sequence[Path], remembered: Path, write: bool = True) -> str:
     """One hash of these files' contents. Each file's own is kept in the folder `remembered`."""
-    digests = [_remembered_digest(path, remembered) for path in files]
+    digests = [_remembered_digest(path, remembered, write) for path in files]
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
 
 
-def _remembered_digest(path: Path, remembered: Path) -> str:
+def _remembered_digest(path: Path, remembered: Path, write: bool) -> str:
     before = stamp(path)
     note = remembered / hashlib.sha256(ascii(before).encode()).hexdigest()[:32]
     with contextlib.suppress(OSError, ValueError):
@@ -45,7 +45,7 @@ def _remembered_digest(path: Path, remembered: Path) -> str:
             return known
     settled = time.time_ns() - before[3] > _SETTLED_NANOSECONDS
     digest = _digest(path, before[1])
-    if settled and stamp(path) == before:
+    if write and settled and stamp(path) == before:
         with contextlib.suppress(OSError):
             remembered.mkdir(parents=True, exist_ok=True)
             write_text(note, digest)

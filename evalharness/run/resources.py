@@ -49,7 +49,8 @@ class HashedCheckpoint:
 class Resources:
     """One command's. Each is read or checked once, so that a sweep's cells share its version."""
 
-    def __init__(self, runs: str) -> None:
+    def __init__(self, runs: str, dry: bool = False) -> None:
+        self.dry = dry  # Then no weights are downloaded, and nothing is written or generated.
         self.store = Store(runs)
         self.pool = GradingPool()
         self.loader, self.judge_loader = EngineLoader(), EngineLoader()
@@ -104,10 +105,11 @@ class Resources:
             partition.discard()
 
     def _checkpoint(self, *location: Any) -> HashedCheckpoint:
-        found, remembered = locate(*location), self.store.root / "hashes"
+        found = locate(*location, with_weights=not self.dry)  # type: ignore[misc]
+        remembered = self.store.root / "hashes"
         return HashedCheckpoint(
             found,
             UnchangedCheck(found.folder, tuple(map(stamp, found.files))),
-            fingerprint(found.files, remembered),
-            fingerprint([found.tokenizer.file], remembered),
+            fingerprint(found.files, remembered, write=not self.dry),
+            fingerprint([found.tokenizer.file], remembered, write=not self.dry),
         )

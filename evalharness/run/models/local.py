@@ -293,6 +293,7 @@ def _engine_settings(
         kernels=config.kernels,
         gpu_memory=config.gpu_memory / 2 if leaves_room else config.gpu_memory,
         cache_tokens=config.cache_tokens,
+        speculate=config.speculate,
         backend=choose_backend(checkpoint.folder, model.backend, model.trust_remote_code),
         adapter=str(checkpoint.adapter) if checkpoint.adapter else None,
         trust_remote_code=model.trust_remote_code,

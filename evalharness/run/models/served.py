@@ -109,7 +109,7 @@ class ServedModel:
         # only to resume the very same requests, and only if it still answers as it did.
         conditions["run"] = self.run_digest
         partition = self._resources.store.partition(conditions, StoredText)
-        if partition not in self._resources.provisional:
+        if not self._resources.dry and partition not in self._resources.provisional:
             earlier = partition.keys() - {_FINGERPRINT}
             self._resources.provisional[partition] = earlier if self._reuse else set()
             if not (earlier and self._reuse):
