@@ -1,14 +1,17 @@
 """A function named in a config: `file.py:function`, `module:function` or `module.function`."""
 
 import functools
+import hashlib
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from evalharness.core.objects import held, in_memory
 from evalharness.core.paths import absolute, content_hash
 from evalharness.core.text import suggest
 from evalharness.errors import UserError
@@ -16,6 +19,8 @@ from evalharness.errors import UserError
 
 def resolve(name: str, attribute: str, key: str, others: Iterable[str] = ()) -> str:
     """A bare name stands for `attribute` of our benchmark of that name. `others` are valid too."""
+    if in_memory(name):
+        held(name, f"dataset.{key.removeprefix('dataset.')}")
     if not name.isidentifier():
         return anchored(name)
     if name not in (ours := _benchmarks_with(attribute)):
@@ -48,6 +53,8 @@ def anchored(name: str) -> str:
 
 def load_function(name: str) -> Callable[..., Any]:
     """Runs the function's file, which may raise anything."""
+    if in_memory(name):
+        return cast(Callable[..., Any], held(name, "function"))
     source, attribute = _parts(name)
     if source.endswith(".py"):
         file = Path(source).expanduser().absolute()
@@ -66,8 +73,14 @@ def load_function(name: str) -> Callable[..., Any]:
 
 
 def file_hash(name: str) -> str | None:
-    """Of the function's file, if it was named by one."""
-    return content_hash(name.rpartition(":")[0])
+    """Of the function's file, if it was named by one, or else of its own source."""
+    if not in_memory(name):
+        return content_hash(name.rpartition(":")[0])
+    try:
+        source = inspect.getsource(load_function(name))
+    except (OSError, TypeError):  # It was typed at a prompt, or is some other callable.
+        return None
+    return hashlib.sha256(source.encode()).hexdigest()[:16]
 
 
 def _parts(name: str) -> tuple[str, str]:

@@ -29,12 +29,42 @@ class Run:
     summary: Summary
     samples: list[Sample]
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Each score with its standard error, and the shares of samples that explain a low one."""
+        summary = self.summary
+        numbers = {"accuracy": summary.get("accuracy"), "accuracy_stderr": summary.get("stderr")}
+        if summary.get("scoring") == "generate" and self.samples:
+            counts = summary["outcomes"] | {"cut_off": summary["cut_off"]}
+            for name in ("cut_off", "no_answer", "error"):
+                numbers[f"{name}_rate"] = counts[name] / len(self.samples)
+            if tokens := [
+                n for one in self.samples if (n := one.get("response_tokens")) is not None
+            ]:
+                numbers["response_tokens"] = sum(tokens) / len(tokens)
+        for name, mean in summary["metrics"].items():
+            numbers |= {name: mean["mean"], f"{name}_stderr": mean["stderr"]}
+        return {name: float(value) for name, value in numbers.items() if value is not None}
+
     def __iter__(self) -> Iterator[Any]:
         """So that `summary, samples = run` works."""
         return iter((self.summary, self.samples))
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, accuracy={self.summary.get('accuracy')})"
+
+
+class Runs(dict[str, Run]):
+    """A suite's, by benchmark."""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """As in `gsm8k/accuracy`."""
+        return {
+            f"{benchmark}/{name}": value
+            for benchmark, run in self.items()
+            for name, value in run.metrics.items()
+        }
 
 
 def write_run(
