@@ -9,7 +9,7 @@ GPU_PYTHON_VERSION ?= 3.12
 PYTHONS ?= 3.11 3.12
 BENCH ?= generation suite interfaces lm_eval instructions code sandbox backends grading store ranking report
 
-.PHONY: help install demo test lint format check-installs peers bench wheels gpu-check
+.PHONY: help install demo test test-vllm lint format check-installs peers bench wheels gpu-check
 
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -31,6 +31,12 @@ demo: install ## Evaluate a small real model under three templates, and rank the
 
 test: lint ## Lint, types and tests
 	$(RUN) pytest -q -n 2 --dist loadfile
+
+# vLLM's environment comes first, and ours supplies the rest.
+SITE = -c 'import site; print(site.getsitepackages()[0])'
+test-vllm: install .peers/vllm/installed ## Test model.backend=vllm on a real vLLM, for CPUs
+	PYTHONPATH=$$(.peers/vllm/bin/python $(SITE)):$$($(VENV)/bin/python $(SITE)) \
+		.peers/vllm/bin/python -m pytest -q tests/backends/test_vllm.py
 
 lint: install
 	$(RUN) ruff check .

@@ -16,6 +16,10 @@ def main() -> None:
     elif first in _COMMANDS:
         del sys.argv[1]
         runpy.run_module(f"evalharness.{first}", run_name="__main__")
+    elif first == "store":
+        from evalharness.cli import store
+
+        store.main()
     elif first == "list":
         from evalharness.cli.command import exit_with
 

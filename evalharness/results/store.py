@@ -1,6 +1,7 @@
 """The sample store: each finished sample, saved at once under a key for all that decides it.
 
     RUNS/.store/v1/<partition>/<time>-<random>.samples
+    RUNS/.store/v1/labels/<partition>     its model's name; changed at each use, locked during one
 
 A partition holds the samples of one model under one set of settings. Each process appends to a
 file of its own and reads everyone's, so neither needs a lock, which network file systems get wrong.
@@ -24,6 +25,7 @@ from evalharness.errors import UserError
 from evalharness.results.records import Record
 
 STORE_VERSION = 1
+LABELS = "labels"
 
 _HEADER = struct.Struct("<16sBI")  # key, tag, words in the body; the body and a CRC-32 follow
 
@@ -41,11 +43,14 @@ class Store:
         self.root = store_root(runs)
         self._partitions: dict[str, Partition[Any]] = {}
 
-    def partition(self, conditions: Mapping[str, Any], kind: type[R]) -> "Partition[R]":
+    def partition(
+        self, conditions: Mapping[str, Any], kind: type[R], model: str = ""
+    ) -> "Partition[R]":
         """The records that share `conditions`: all that decides them but their keys."""
         name = hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:32]
         if name not in self._partitions:
-            self._partitions[name] = Partition(self.root / name, kind)
+            label = {"model": model, "weights": conditions.get("weights")}
+            self._partitions[name] = Partition(self.root / name, kind, label)
         return self._partitions[name]
 
     def close(self, keep: Collection["Partition[Any]"] = ()) -> None:
@@ -55,11 +60,25 @@ class Store:
 
 
 class Partition(Generic[R]):
-    def __init__(self, folder: Path, kind: type[R]) -> None:
-        self._folder, self._kind = folder, kind
+    def __init__(self, folder: Path, kind: type[R], label: Mapping[str, str | None]) -> None:
+        self._folder, self._kind, self._label = folder, kind, label
+        self._claim: BinaryIO | None = None
         self._index: dict[bytes, list[tuple[Path, int]]] | None = None  # files and offsets
         self._sizes: dict[Path, int] = {}  # how much of each file was indexed or written here
         self._writing: tuple[Path, int] | None = None  # our file and its descriptor
+
+    def claim(self) -> None:
+        """Record this use, and keep the partition from being pruned until it is closed."""
+        if self._claim:
+            return
+        with contextlib.suppress(OSError):  # A tree that can only be read still serves.
+            while not self._claim:
+                self._claim = file = open_label(self._folder)
+                with contextlib.suppress(OSError):
+                    fcntl.flock(file, fcntl.LOCK_SH)  # It waits only for a pruning of this one.
+                if not os.fstat(file.fileno()).st_nlink:
+                    self.close()
+            file.truncate(file.write(json.dumps(self._label).encode()))
 
     def find(self, keys: Iterable[bytes]) -> dict[bytes, list[R]]:
         """The stored records for each of `keys`, oldest first."""
@@ -113,19 +132,22 @@ class Partition(Generic[R]):
     def close(self) -> None:
         if self._writing:
             os.close(self._writing[1])
-        self._writing = self._index = None
+        if self._claim:
+            self._claim.close()
+        self._writing = self._index = self._claim = None
 
     def discard(self) -> None:
         """Delete what this process has read or written, but no file that another is adding to."""
         self.close()
         for path, size in self._sizes.items():
             with contextlib.suppress(OSError):
-                if path.stat().st_size == size and not _is_locked(path):
+                if path.stat().st_size == size and not is_locked(path):
                     path.unlink()
         self._sizes = {}
         self._index = {}  # What is left is another run's.
         with contextlib.suppress(OSError):
             self._folder.rmdir()
+            label_path(self._folder).unlink()
 
     def _indexed(self) -> dict[bytes, list[tuple[Path, int]]]:
         if self._index is None:
@@ -143,6 +165,16 @@ class Partition(Generic[R]):
             f"Can't save samples in {self._folder.parents[1]}: {error.strerror}. Mend that and "
             "run the same command, which keeps the samples saved so far, or set runs= elsewhere."
         )
+
+
+def label_path(partition: Path) -> Path:
+    return partition.parent / LABELS / partition.name
+
+
+def open_label(partition: Path) -> BinaryIO:
+    path = label_path(partition)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0)  # noqa: PTH123
 
 
 def _keys(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
@@ -166,7 +198,7 @@ def _records(file: BinaryIO, offsets: Iterable[int]) -> Iterator[tuple[bytes, in
                 yield key, tag, body
 
 
-def _is_locked(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
     with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from queue import SimpleQueue
 
-from evalharness.errors import UserError
+from evalharness.errors import UserError, require
 from evalharness.generate.cuda_driver import card_count
 from evalharness.generate.hardware import card_number, choose_device, choose_dtype
 from evalharness.generate.spread.host import WAIT_SECONDS
@@ -51,7 +51,8 @@ class WorkerProcess:
         return events if events or not ended else [Lost(_cause_of_death(self._process.wait()))]
 
     def kill(self) -> None:
-        self._process.kill()
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives that for a zombie.
+            os.killpg(self._process.pid, signal.SIGKILL)  # The group holds what it started.
 
     def close(self) -> None:
         self.kill()
@@ -116,6 +117,28 @@ def environments(device: str, count: int) -> list[dict[str, str]]:
     if not device.startswith("cuda"):
         return [threads] * count
     return [threads | {"CUDA_VISIBLE_DEVICES": card} for card in _cards_from(device)[:count]]
+
+
+def team_environments(device: str, gpus: int, size: int) -> list[dict[str, str]]:
+    """For workers that each split a model over `size` cards: as many as `gpus` allows, or one."""
+    require(
+        gpus == 1 or gpus % size == 0,
+        f"{gpus} GPUs don't divide into models of model.tensor_parallel={size}. Set gpus=.",
+    )
+    count = max(1, gpus // size)
+    if not device.startswith("cuda"):
+        # vLLM would bind each worker to a NUMA node of its own, and most machines have one.
+        binding = os.environ.get("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+        threads = environments(device, count * size)[0]
+        return [threads | {"VLLM_CPU_OMP_THREADS_BIND": binding}] * count
+    cards = _cards_from(device)
+    require(
+        size <= len(cards),
+        f"model.tensor_parallel={size}, but there are {len(cards)} GPUs from {device} on. "
+        "Check CUDA_VISIBLE_DEVICES.",
+    )
+    teams = (cards[team * size :][:size] for team in range(count))
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(team)} for team in teams]
 
 
 def thread_limits(threads: int) -> dict[str, str]:
