@@ -1,15 +1,18 @@
-"""Paged attention for prefill and decoding alike, with a running softmax from page to page.
+"""Paged attention for prefill, decoding and drafts alike, with a running softmax from page to page.
 
-A page holds its keys as a panel of words, like a weight, so both products are `multiply_tile`.
+Every query takes its pages in order, each with its tokens in the order of their positions. So its
+bits are the same whoever shares the step. A page holds its keys as a panel of words, like a
+weight, so both products are `multiply_tile`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
+from numba import int64, prange
 from numpy import ndarray
 
 from evalharness.generate.kernels.cpu.jit import inlined, inner, parallel_kernel
+from evalharness.generate.kernels.cpu.shares import claim, share_out
 from evalharness.generate.kernels.cpu.tiles import ROWS, multiply_tile
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
@@ -25,94 +28,41 @@ from evalharness.generate.kernels.cpu.vectors import (
 from evalharness.generate.pages import PAGE
 
 BLOCK = 8 * ROWS  # queries that visit each page together, while it is in the L1 cache
-READ_COST = 12  # of a page from memory, in queries
 NO_WINDOW = 2**40
-LOWEST = -3e38  # a finite start, since a window may hide all of a query's first page
+LOWEST = -3e38  # a finite start for the highest score
 assert PAGE == LANES
 
 
-def share_out(
-    positions: ndarray,
-    token_starts: ndarray,
-    sharing: int,
-    kv_heads: int,
-    window: int,
-    threads: int,
-) -> tuple[ndarray, ndarray]:
-    """Blocks of queries as (row, first, end), and where each thread's equal share of them starts.
-
-    Shares count through all blocks for one key head and then the next, so that neighbouring rows
-    find their common prefix in the cache.
-    """
-    starts = token_starts * sharing
-    counts = -(-np.diff(starts) // BLOCK)
-    rows = np.repeat(np.arange(len(counts)), counts)
-    first = starts[rows] + BLOCK * (np.arange(len(rows)) - (counts.cumsum() - counts)[rows])
-    end = np.minimum(first + BLOCK, starts[rows + 1])
-    lengths = np.minimum(positions[(end - 1) // sharing], window)
-    costs = np.tile((lengths + PAGE) * (end - first + READ_COST), kv_heads)
-    middles = costs.cumsum() - costs / 2
-    bounds = np.searchsorted(middles, np.arange(threads + 1) * (costs.sum() / threads))
-    return np.stack([rows, first, end], axis=1), bounds
-
-
-@inlined
-def _first_page(position: int, window: int) -> int:
-    return max(position + 1 - window, 0) // PAGE
-
-
-@inlined
-def _six(array: ndarray, i: int) -> tuple:
-    return array[i], array[i + 1], array[i + 2], array[i + 3], array[i + 4], array[i + 5]
-
-
-@inlined
-def _six_vectors(array: ndarray, i: int, stride: int) -> tuple:
-    a, b, c = load(array, i), load(array, i + stride), load(array, i + 2 * stride)
-    i += 3 * stride
-    return a, b, c, load(array, i), load(array, i + stride), load(array, i + 2 * stride)
+class Plan(NamedTuple):
+    blocks: ndarray  # as `plan_visits` gives them
+    visits: ndarray
+    positions: ndarray
+    token_starts: ndarray
+    page_starts: ndarray
+    pages: ndarray
+    ancestors: ndarray
+    scale: float  # of the scores
+    window: int
 
 
 class _Softmax(NamedTuple):
     """A block of queries' online softmax, over the pages so far."""
 
-    scale: float  # of the scores
-    window: int
-    visible: ndarray  # [BLOCK], the end of the tokens that each query may see
-    tops: ndarray  # [BLOCK], its highest score
-    masses: ndarray  # [BLOCK], its sum of weights
-    mixed: ndarray  # [BLOCK, head_dim], its weighted sum of values
-
-
-@inlined
-def _score_tile(
-    queries: ndarray,
-    starts: tuple,
-    count: int,
-    keys: ndarray,
-    page_head: int,
-    values: ndarray,
-    prefetch_at: int,
-    pace: int,
-    scores: ndarray,
-) -> None:
-    """A tile of queries times a page's keys, prefetching a part of the page's values."""
-    words, zero = keys.shape[2], splat(0)
-    at = page_head * words * PAGE
-    sums = multiply_tile(
-        queries, starts, count, words, keys, at, 0,
-        values, at + prefetch_at, pace, (zero, zero, zero, zero, zero, zero),
-    )  # fmt: skip
-    for q in range(ROWS):
-        store(scores, q * PAGE, sums[q])
+    starts: ndarray  # [queries], in words
+    visible: ndarray  # [queries], the end of the positions that each may see
+    tops: ndarray  # [queries], its highest score
+    masses: ndarray  # [queries], its sum of weights
+    mixed: ndarray  # [queries, head_dim], its weighted sum of values
+    scores: ndarray  # [ROWS, PAGE]
+    weights: ndarray  # [ROWS, PAGE]
 
 
 @inlined
 def _weigh_tile(
-    scores: ndarray, tile: int, count: int, seen: int, softmax: _Softmax, weights: ndarray
+    tile: int, count: int, seen: int, scale: float, window: int, softmax: _Softmax
 ) -> None:
     """Scores into weights. A new highest score rescales what the earlier pages added."""
-    scale, window, visible, tops, masses, mixed = softmax
+    _, visible, tops, masses, mixed, scores, weights = softmax
     width = mixed.shape[1]
     for q in range(tile, tile + count):
         logits = load(scores, (q - tile) * PAGE) * splat(scale)
@@ -132,109 +82,149 @@ def _weigh_tile(
 
 
 @inlined
-def _mix_tile(
-    weights: ndarray,
-    tile: int,
-    count: int,
-    held: int,
-    values: ndarray,
-    page_head: int,
+def _visit(
+    queries: ndarray,
+    first: int,
+    end: int,
+    seen: int,
     keys: ndarray,
-    prefetch_at: int,
-    pace: int,
-    mixed: ndarray,
+    values: ndarray,
+    here: int,
+    following: int,
+    scale: float,
+    window: int,
+    softmax: _Softmax,
 ) -> None:
-    """Add weights times the `held` values of a page, prefetching a part of the next one's keys."""
-    width, per_word = mixed.shape[1], 4 // values.itemsize
-    row, depth = PAGE // per_word, (held + per_word - 1) // per_word
-    starts = 0, row, 2 * row, 3 * row, 4 * row, 5 * row
-    for i in range(0, width, LANES):
-        sums = multiply_tile(
-            weights, starts, count, depth, values, page_head * PAGE * width + i, width,
-            keys, prefetch_at + i // per_word * pace, pace,
-            _six_vectors(mixed, tile * width + i, width),
+    """One head of one page. Its tiles share the prefetching of its values and the next keys."""
+    starts, visible, _, _, mixed, scores, weights = softmax
+    words, width = keys.shape[2], mixed.shape[1]
+    per_word, at, tiles = width // words, here * words * PAGE, (end - first + ROWS - 1) // ROWS
+    key_pace = (LANES + tiles - 1) // tiles
+    value_pace = (min(PAGE, visible[end - 1] - seen) + tiles - 1) // tiles
+    row = PAGE // per_word
+    for tile in range(first, end, ROWS):
+        count, part, held = min(ROWS, end - tile), (tile - first) // ROWS * words, 0
+        for q in range(tile, tile + count):
+            held = max(held, min(PAGE, visible[q] - seen))
+        s = starts[tile : tile + ROWS]
+        multiply_tile(
+            queries, (s[0], s[1], s[2], s[3], s[4], s[5]), count, words, keys, at, 0,
+            values, at + part * value_pace, value_pace, scores, 0, PAGE, False,
         )  # fmt: skip
-        for q in range(ROWS):
-            store(mixed, (tile + q) * width + i, sums[q])
+        _weigh_tile(tile, count, seen, scale, window, softmax)
+        for i in range(0, width, LANES):
+            multiply_tile(
+                weights, (0, row, 2 * row, 3 * row, 4 * row, 5 * row), count,
+                (held + per_word - 1) // per_word, values, at + i // per_word, words,
+                keys, following * words * PAGE + (part + i // per_word) * key_pace, key_pace,
+                mixed, tile * width + i, width, True,
+            )  # fmt: skip
+
+
+@inner
+def _gather_path(
+    plan: Plan,
+    visit: ndarray,
+    kv_head: int,
+    keys: ndarray,
+    values: ndarray,
+    path_keys: ndarray,
+    path_values: ndarray,
+) -> None:
+    """A copy of the visit's page, as it would be had the draft's ancestors been kept."""
+    page, seen, token, _, row = visit
+    words, width = keys.shape[2], values.shape[3]
+    at = (page * keys.shape[1] + kv_head) * PAGE
+    for i in range(0, words * PAGE, LANES):
+        store(path_keys, i, load(keys, at * words + i))
+        store(path_values.view(np.int32), i, load(values.view(np.int32), at * words + i))
+    root = plan.positions[plan.token_starts[row]]
+    for position in range(max(root + 1, seen), min(plan.positions[token] + 1, seen + PAGE)):
+        cached = root + plan.ancestors[token, position - root]
+        page, old = plan.pages[plan.page_starts[row] + cached // PAGE], cached % PAGE
+        for word in range(words):
+            path_keys[0, 0, word, position - seen] = keys[page, kv_head, word, old]
+        for i in range(width):
+            path_values[0, 0, position - seen, i] = values[page, kv_head, old, i]
 
 
 @inner
 def _attend_share(
-    start: int,
-    stop: int,
-    blocks: ndarray,
+    shares: ndarray,
+    thread: int,
+    plan: Plan,
     queries: ndarray,  # [tokens, heads, head_dim]
     keys: ndarray,  # [pages, kv_heads, words, PAGE]
     values: ndarray,  # [pages, kv_heads, PAGE, head_dim]
-    positions: ndarray,
-    page_starts: ndarray,
-    pages: ndarray,
-    scale: float,
-    window: int,
+    sinks: ndarray,  # [heads], or empty
     out: ndarray,
 ) -> None:
-    """One thread's units of work, each a key head and a block of queries, page by page."""
+    """One thread's units of work, each a key head and a block."""
     heads, kv_heads, width, words = queries.shape[1], keys.shape[1], queries.shape[2], keys.shape[2]
-    sharing, per_word = heads // kv_heads, width // words
-    starts, visible = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
-    tops, masses = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
-    mixed = np.empty((BLOCK, width), np.float32)
-    softmax = _Softmax(scale, window, visible, tops, masses, mixed)
+    blocks, visits, sharing = plan.blocks, plan.visits, heads // kv_heads
+    size = max(BLOCK, sharing) + ROWS  # A short tile reads past its last query.
+    starts, visible = np.zeros(size, np.int64), np.empty(size, np.int64)
+    tops, masses = np.empty(size, np.float32), np.empty(size, np.float32)
+    mixed = np.zeros((size, width), np.float32)
     scores, weights = np.empty((ROWS, PAGE), np.float32), np.zeros((ROWS, PAGE), values.dtype)
+    softmax = _Softmax(starts, visible, tops, masses, mixed, scores, weights)
+    path_keys = np.empty((1, 1, words, PAGE), keys.dtype)
+    path_values = np.empty((1, 1, PAGE, width), values.dtype)
 
-    for unit in range(start, stop):
-        kv_head, block = divmod(unit, len(blocks))
-        row, first, count = blocks[block, 0], blocks[block, 1], blocks[block, 2] - blocks[block, 1]
-        tiles = (count + ROWS - 1) // ROWS
-        for q in range(tiles * ROWS):
-            token, head = divmod(first + min(q, count - 1), sharing)  # A short tile repeats.
-            starts[q] = (token * heads + kv_head * sharing + head) * words
-            visible[q], tops[q], masses[q] = positions[token] + 1, LOWEST, 0
+    while True:
+        unit = claim(shares, thread)
+        if unit < 0:
+            return
+        kv_head, block = divmod(unit, len(blocks) - 1)
+        base = blocks[block, 0]
+        count = (blocks[block + 1, 0] - base) * sharing
+        for q in range(count):
+            token, head = base + q // sharing, kv_head * sharing + q % sharing
+            starts[q], visible[q] = (token * heads + head) * words, plan.positions[token] + 1
+            tops[q], masses[q] = sinks[head] if len(sinks) else LOWEST, len(sinks) > 0
             for i in range(0, width, LANES):
                 store(mixed, q * width + i, splat(0))
-        next_head, next_block = divmod(min(unit + 1, stop - 1), len(blocks))
-        skipped = _first_page(positions[blocks[next_block, 1] // sharing], window)
-        next_unit = pages[page_starts[blocks[next_block, 0]] + skipped] * kv_heads + next_head
-        # The tiles split each prefetch between them. A pace is words fetched for each word read.
-        length, key_pace = visible[count - 1], (LANES + tiles - 1) // tiles
 
-        for seen in range(_first_page(visible[0] - 1, window) * PAGE, length, PAGE):
-            page = page_starts[row] + seen // PAGE
-            here = pages[page] * kv_heads + kv_head
-            following = pages[page + 1] * kv_heads + kv_head if seen + PAGE < length else next_unit
-            value_pace = (min(PAGE, length - seen) + tiles - 1) // tiles
-            for tile in range(0, count, ROWS):
-                held, rows = min(PAGE, visible[tile + ROWS - 1] - seen), min(ROWS, count - tile)
-                if held <= 0:
-                    continue
-                part, own = tile // ROWS * words, _six(starts, tile)
-                ahead = part * value_pace
-                _score_tile(queries, own, rows, keys, here, values, ahead, value_pace, scores)
-                _weigh_tile(scores, tile, rows, seen, softmax, weights)
-                ahead = following * words * PAGE + part * key_pace
-                _mix_tile(weights, tile, rows, held, values, here, keys, ahead, key_pace, mixed)
+        for visit in range(blocks[block, 1], blocks[block + 1, 1]):
+            first, end = (visits[visit, 2] - base) * sharing, (visits[visit, 3] - base) * sharing
+            here = visits[visit, 0] * kv_heads + kv_head
+            following = visits[min(visit + 1, len(visits) - 1), 0] * kv_heads + kv_head
+            page_keys, page_values = keys, values
+            if visits[visit, 4] >= 0:
+                _gather_path(plan, visits[visit], kv_head, keys, values, path_keys, path_values)
+                page_keys, page_values, here, following = path_keys, path_values, 0, 0
+            _visit(
+                queries, first, end, visits[visit, 1], page_keys, page_values, here, following,
+                plan.scale, plan.window, softmax,
+            )  # fmt: skip
 
         for q in range(count):
             for i in range(0, width, LANES):
-                store(out, starts[q] * per_word + i, load(mixed, q * width + i) / splat(masses[q]))
+                mean = load(mixed, q * width + i) / splat(masses[q])
+                store(out, starts[q] * (width // words) + i, mean)
 
 
 @parallel_kernel
 def attend(
+    threads: int,
     queries: ndarray,
     keys: ndarray,
     values: ndarray,
+    sinks: ndarray,
     blocks: ndarray,
-    bounds: ndarray,
+    visits: ndarray,
     positions: ndarray,
+    token_starts: ndarray,
     page_starts: ndarray,
     pages: ndarray,
+    ancestors: ndarray,
     scale: float,
     window: int,
     out: ndarray,
 ) -> None:
-    for t in prange(len(bounds) - 1):
-        _attend_share(
-            bounds[t], bounds[t + 1], blocks, queries, keys, values,
-            positions, page_starts, pages, scale, window, out,
-        )  # fmt: skip
+    shares = share_out((len(blocks) - 1) * keys.shape[1], threads)
+    for thread in prange(threads):
+        plan = Plan(
+            blocks, visits, positions, token_starts, page_starts, pages, ancestors, scale, window
+        )
+        _attend_share(shares, int64(thread), plan, queries, keys, values, sinks, out)

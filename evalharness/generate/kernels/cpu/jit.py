@@ -14,13 +14,17 @@ _SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(noise.__file__), P
 _VERSION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:8]
 
 
-def parallel_kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], parallel: bool = False) -> Any:
     # numba's cache goes by name, and notices no change outside the kernel's own file.
     function.__qualname__ += f"_{_VERSION}"
-    compiled: Any = njit(error_model="numpy", nogil=True, parallel=True)(function)
+    compiled: Any = njit(error_model="numpy", nogil=True, parallel=parallel)(function)
     with contextlib.suppress(RuntimeError):  # A container may have nowhere to write a cache.
         compiled.enable_caching()
     return compiled
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Any:
+    return kernel(function, parallel=True)
 
 
 def inner(function: Callable[..., Any], inline: bool = False) -> Any:

@@ -3,15 +3,19 @@
 from collections.abc import Callable
 
 import numba
+import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from evalharness.checkpoint.architecture import Architecture, Attention, Experts
 from evalharness.generate.hardware import cpu_has
 from evalharness.generate.kernels.cpu import attention, experts, layers, matmul, sampling
 from evalharness.generate.kernels.cpu.buffers import Buffers, array_of
+from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD
 from evalharness.generate.kernels.cpu.vectors import LANES
+from evalharness.generate.kernels.cpu.visits import plan_visits
 from evalharness.generate.kernels.plain import (
     Attend,
     History,
@@ -24,6 +28,9 @@ from evalharness.generate.kernels.plain import (
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
 
+LIBRARY_ROWS = 64
+NO_SINKS = np.empty(0, np.float32)
+
 
 class CpuKernels(Kernels):
     prefill_tokens = 1024
@@ -34,10 +41,7 @@ class CpuKernels(Kernels):
     def obstacle(shape: Architecture, dtype: torch.dtype) -> str | None:
         if dtype == torch.float16:
             return "the CPU's fast kernels take dtype=float32 or dtype=bfloat16"
-        widths = [("hidden", shape.hidden)]
-        for layer in shape.layers:
-            widths += [("MLP", layer.mlp.width), ("head", layer.mixer.head_dim)]
-        for name, width in widths:
+        for name, width in shape.widths:
             if width % LANES:
                 return f"the model's {name} width, {width}, is no multiple of {LANES}"
         return None
@@ -49,10 +53,8 @@ class CpuKernels(Kernels):
         self._threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         numba.set_num_threads(self._threads)
         torch.set_num_threads(threads)  # Starting numba's threads resets OpenMP's count.
-        # Our product beats oneDNN's with AVX-512's 32 registers, but not against AMX's tiles.
-        self._own_product = cpu_has("avx512f") and (
-            dtype == torch.float32 or (cpu_has("avx512bf16") and not cpu_has("amx-bf16"))
-        )
+        # Our product beats oneDNN's in vector registers, but not against AMX's tiles.
+        self._own_product = dtype == torch.float32 or not cpu_has("amx-bf16")
         self._buffers = Buffers(dtype)
         self._float_buffers = Buffers(torch.float32)
         self._int_buffers = Buffers(torch.int32)
@@ -66,27 +68,21 @@ class CpuKernels(Kernels):
         return [LayerCache(keys.view(keys.mT.shape).mT, values) for keys, values in cache]
 
     def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
-        if self._own_product and len(weight) % LANES == 0:
-            weight = _panels(weight)
-        elif torch.backends.mkldnn.is_available() and (
-            self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        ):
-            weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
-        return Linear(weight, bias)
+        if not self._own_product:
+            return Linear(torch.ops.mkldnn._reorder_linear_weight(weight, LIBRARY_ROWS), bias)
+        outputs, missing = len(weight), -len(weight) % LANES
+        if missing:
+            weight = pad(weight, (0, 0, 0, missing))
+        # The bias tells how many outputs are real, and is read in whole vectors.
+        bias = weight.new_zeros(outputs) if bias is None else bias
+        return Linear(_panels(weight), pad(bias, (0, missing))[:outputs])
 
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
-        weight, bias = linear
-        if weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-        if weight.ndim == 2:
-            return super().linear(x, linear)
-        inputs, panels, bias = (
-            array_of(x),
-            array_of(weight),
-            self._no_bias if bias is None else bias,
-        )
-        out = self._buffers.take("product", len(inputs), len(panels) * LANES)
-        matmul.multiply(self._threads, inputs, panels, array_of(bias), array_of(out))
+        if not self._own_product:
+            return _library_product(x, linear)
+        inputs = _arrays(x, *linear)
+        out = self._buffers.take("product", len(inputs[0]), len(inputs[2]))
+        matmul.multiply(self._threads, *inputs, array_of(out))
         return out
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:
@@ -153,18 +149,26 @@ class CpuKernels(Kernels):
         return queries
 
     def attention(self, shape: Attention, batch: Batch[Tensor]) -> Attend:
-        rows = _arrays(batch.positions, batch.page_starts, batch.pages)
-        sharing, token_starts = shape.heads // shape.kv_heads, array_of(batch.token_starts)
-        scale, window = float(shape.scale), shape.window or attention.NO_WINDOW
-        shares = attention.share_out(
-            rows[0], token_starts, sharing, shape.kv_heads, window, self._threads
+        rows = _arrays(batch.positions, batch.token_starts, batch.page_starts, batch.pages)
+        tokens, window = len(rows[0]), shape.window or attention.NO_WINDOW
+        rows.append(array_of(batch.ancestors).reshape(tokens, -1))
+        most_tokens = max(1, attention.BLOCK * shape.kv_heads // shape.heads)
+        most_pages = len(batch.pages) * shape.kv_heads // (self._threads * UNITS_PER_THREAD)
+        plan = (
+            *plan_visits(*rows, window, most_tokens, most_pages),
+            *rows,
+            float(shape.scale),
+            window,
         )
-        out = self._buffers.take("attended", len(rows[0]), shape.heads * shape.head_dim)
+        out = self._buffers.take("attended", tokens, shape.heads * shape.head_dim)
 
-        def attend(queries: Tensor, cache: LayerCache) -> Tensor:
-            attention.attend(
-                array_of(queries), *_pages(cache), *shares, *rows, scale, window, array_of(out)
+        def attend(queries: Tensor, cache: LayerCache, sinks: Tensor | None = None) -> Tensor:
+            inputs = (
+                array_of(queries),
+                *_pages(cache),
+                NO_SINKS if sinks is None else array_of(sinks),
             )
+            attention.attend(self._threads, *inputs, *plan, array_of(out))
             return out
 
         return attend
@@ -203,6 +207,14 @@ def _panels(weight: Tensor) -> Tensor:
     return weight.view(torch.int32).unflatten(-2, (-1, LANES)).mT.contiguous()
 
 
+def _library_product(x: Tensor, linear: Linear) -> Tensor:
+    """In calls of one shape, since oneDNN chooses the order of its sums by shape."""
+    parts = pad(x, (0, 0, 0, -len(x) % LIBRARY_ROWS)).split(LIBRARY_ROWS)
+    multiply = torch.ops.mkldnn._linear_pointwise
+    products = [multiply(part, linear.weight, linear.bias, "none", [], "") for part in parts]
+    return (torch.cat(products) if len(parts) > 1 else products[0])[: len(x)]
+
+
 def _pages(cache: LayerCache) -> tuple[ndarray, ndarray]:
     """As they lie in memory."""
     return array_of(cache.keys).swapaxes(2, 3), array_of(cache.values)
@@ -211,4 +223,4 @@ def _pages(cache: LayerCache) -> tuple[ndarray, ndarray]:
 def _whole_vectors(logits: Tensor) -> Tensor:
     """Added tokens can leave a vocabulary of any size."""
     missing = -logits.shape[1] % LANES
-    return torch.nn.functional.pad(logits, (0, missing), value=-torch.inf) if missing else logits
+    return pad(logits, (0, missing), value=-torch.inf) if missing else logits

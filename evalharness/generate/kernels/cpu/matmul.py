@@ -4,66 +4,67 @@ Decoding reads every weight from memory once a step. Fetching the next panel whi
 multiplied hides that read, which oneDNN leaves exposed.
 """
 
+import numpy as np
 from numba import int64, prange
 from numpy import ndarray
 
 from evalharness.generate.kernels.cpu.jit import inner, parallel_kernel
+from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD, claim, share_out
 from evalharness.generate.kernels.cpu.tiles import ROWS, multiply_tile
-from evalharness.generate.kernels.cpu.vectors import (
-    LANES,
-    load,
-    splat,
-    store,
-)
+from evalharness.generate.kernels.cpu.vectors import LANES, load, store_first
 
-BLOCK_BYTES = 2**19  # of `x` at a time: half of a 1 MB L2 cache
+BLOCK_ROWS = 32 * ROWS  # that pass over a panel together
+SLICE = 512  # words of a panel at a time: this slice and the next take 256 KB of the L2 cache
 
 
 @inner
 def multiply_panel(
     x: ndarray, first: int, end: int, panels: ndarray, panel: int, bias: ndarray, out: ndarray
 ) -> None:
-    depth, width = panels.shape[1], out.shape[1]
-    start, column = panel * depth * LANES, panel * LANES
-    # The passes over this panel share the fetching of the next.
-    passes = (end - first + ROWS - 1) // ROWS
-    ahead, pace = start + depth * LANES, (LANES + passes - 1) // passes
-    for row in range(first, end, ROWS):
-        count = min(ROWS, end - row)
-        # A short tile repeats its last row.
-        a, last = row * depth, (end - 1) * depth
-        b, c, d = min(a + depth, last), min(a + 2 * depth, last), min(a + 3 * depth, last)
-        starts = a, b, c, d, min(a + 4 * depth, last), min(a + 5 * depth, last)
-        s = load(bias, column) if len(bias) else splat(0)
-        sums = multiply_tile(
-            x, starts, count, depth, panels, start, 0, panels, ahead, pace, (s, s, s, s, s, s)
-        )
-        ahead += depth * pace
-        for i in range(ROWS):
-            if i < count:
-                store(out, (row + i) * width + column, sums[i])
+    depth, width, column = panels.shape[1], out.shape[1], panel * LANES
+    sums = np.empty((end - first + ROWS, LANES), np.float32)
+    # The passes over this slice share the fetching of the next.
+    passes, slices = (end - first + ROWS - 1) // ROWS, (depth + SLICE - 1) // SLICE
+    pace = (LANES + passes - 1) // passes
+    for part in range(slices):
+        k = depth * part // slices
+        words, at = depth * (part + 1) // slices - k, (panel * depth + k) * LANES
+        ahead, last = at + words * LANES, (end - 1) * depth + k
+        for row in range(first, end, ROWS):
+            # A short tile repeats its last row.
+            count, a = min(ROWS, end - row), row * depth + k
+            b, c = min(a + depth, last), min(a + 2 * depth, last)
+            multiply_tile(
+                x, (a, b, c, a + 3 * depth, a + 4 * depth, a + 5 * depth), count, words,
+                panels, at, 0, panels, ahead, pace, sums, (row - first) * LANES, LANES, part > 0,
+            )  # fmt: skip
+            ahead += words * pace
+            for i in range(row, row + count if part == slices - 1 else 0):
+                result = load(sums, (i - first) * LANES)
+                result = result + load(bias, column) if len(bias) else result
+                store_first(out, i * width + column, result, width - column)
 
 
 @inner
 def _multiply_share(
-    thread: int, threads: int, x: ndarray, panels: ndarray, bias: ndarray, out: ndarray
+    shares: ndarray,
+    thread: int,
+    blocks: int,
+    cuts: int,
+    x: ndarray,
+    panels: ndarray,
+    bias: ndarray,
+    out: ndarray,
 ) -> None:
-    """A thread's run of tiles, which may start and end within a panel."""
-    blocks = (x.nbytes + BLOCK_BYTES - 1) // BLOCK_BYTES
-    all_tiles = (len(x) + ROWS - 1) // ROWS
-    for block in range(blocks):
-        base = all_tiles * block // blocks
-        tiles = all_tiles * (block + 1) // blocks - base
-        start, stop = (
-            tiles * len(panels) * thread // threads,
-            tiles * len(panels) * (thread + 1) // threads,
-        )
-        while start < stop:
-            panel, tile = start // tiles, start % tiles
-            count = min(tiles - tile, stop - start)
-            first = (base + tile) * ROWS
-            multiply_panel(x, first, min(first + count * ROWS, len(x)), panels, panel, bias, out)
-            start += count
+    tiles = (len(x) + ROWS - 1) // ROWS
+    while True:
+        unit = claim(shares, thread)
+        if unit < 0:
+            return
+        block, panel = divmod(unit // cuts, len(panels))
+        run, runs = block * cuts + unit % cuts, blocks * cuts
+        first, end = tiles * run // runs * ROWS, tiles * (run + 1) // runs * ROWS
+        multiply_panel(x, first, min(end, len(x)), panels, panel, bias, out)
 
 
 @parallel_kernel
@@ -71,8 +72,13 @@ def multiply(
     threads: int,
     x: ndarray,  # [tokens, inputs]
     panels: ndarray,  # [outputs / LANES, words, LANES]
-    bias: ndarray,  # [outputs], or empty
+    bias: ndarray,  # [outputs], with room after it for a whole vector; or empty
     out: ndarray,
 ) -> None:
+    blocks = (len(x) + BLOCK_ROWS - 1) // BLOCK_ROWS
+    # Few panels are cut by rows too, so that every thread has its share.
+    wanted = (threads * UNITS_PER_THREAD + len(panels) - 1) // len(panels)
+    cuts = max(1, min(wanted, len(x) // (2 * ROWS)) // max(blocks, 1))
+    shares = share_out(blocks * len(panels) * cuts, threads)
     for thread in prange(threads):
-        _multiply_share(int64(thread), threads, x, panels, bias, out)
+        _multiply_share(shares, int64(thread), blocks, cuts, x, panels, bias, out)

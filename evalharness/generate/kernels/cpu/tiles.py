@@ -1,51 +1,151 @@
-"""The inner loop of every product: up to six rows times a panel of 64 columns, in registers."""
+"""The inner loop of every product: up to six rows times a panel of 64 columns, in registers.
+
+Each sum takes its words one by one, in order. So its bits depend on its own row and column alone,
+and never on the tile that they fall in.
+"""
 
 from typing import Any
 
-from numpy import ndarray
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
-from evalharness.generate.kernels.cpu.jit import inlined
 from evalharness.generate.kernels.cpu.vectors import (
+    BFLOATS,
+    I16,
+    I32,
     LANES,
-    add_products,
-    load_paired,
-    load_words,
-    prefetch_line,
+    call,
+    compiles_for,
+    prefetch,
+    primitive,
+    word_pointer,
 )
 
-ROWS = 6  # their sums fill 24 of AVX-512's 32 registers
+ROWS = 6
 LINE = 16  # words
+# A strip of columns at a time, whose sums fill 24 of AVX-512's or NEON's 32 registers, or 12 of
+# AVX2's 16. LLVM gives NEON two registers for each of ours.
+REGISTER, STRIP = (16, 64) if compiles_for("avx512f") else (8, 16)
+_FLOATS, _INTS = ir.VectorType(ir.FloatType(), REGISTER), ir.VectorType(I32, REGISTER)
+_COLUMNS = range(0, STRIP, REGISTER)
+_INDEX = types.intp
 
 
-@inlined
+@primitive(
+    types.none,
+    *(None, types.UniTuple(_INDEX, ROWS), _INDEX, _INDEX),
+    *(None, _INDEX, _INDEX),
+    *(None, _INDEX, _INDEX),
+    *(None, _INDEX, _INDEX, types.boolean),
+)
 def multiply_tile(
-    x: ndarray,
-    starts: tuple[int, ...],  # of the rows, in words
-    count: int,  # of the rows that matter
-    depth: int,  # words
-    panel: ndarray,
-    at: int,
-    unpacked_stride: int,  # of a panel whose words are yet to be paired, or 0
-    upcoming: ndarray,  # memory to fetch meanwhile
-    ahead: int,
-    pace: int,  # its words for each of ours
-    sums: tuple[Any, ...],
-) -> tuple[Any, ...]:
-    s0, s1, s2, s3, s4, s5 = sums
-    for k in range(depth):
-        prefetch_line(upcoming, ahead + k * pace)
-        if pace > LINE:
-            for line in range(LINE, LANES, LINE):
-                prefetch_line(upcoming, ahead + k * pace + line)
-        if unpacked_stride:
-            row = load_paired(panel, at, k, unpacked_stride)
-        else:
-            row = load_words(panel, at + k * LANES)
-        s0 = add_products(x, starts[0] + k, row, s0)
-        s1 = add_products(x, starts[1] + k, row, s1)
-        s2 = add_products(x, starts[2] + k, row, s2)
-        if count > ROWS // 2:
-            s3 = add_products(x, starts[3] + k, row, s3)
-            s4 = add_products(x, starts[4] + k, row, s4)
-            s5 = add_products(x, starts[5] + k, row, s5)
-    return s0, s1, s2, s3, s4, s5
+    builder: Any,
+    x: Any,
+    starts: Any,  # of the rows, in words
+    count: Any,  # of the rows that matter
+    depth: Any,  # words
+    panel: Any,
+    at: Any,  # words
+    unpacked_stride: Any,  # words, of a panel whose rows are yet to be paired; or 0
+    upcoming: Any,  # memory to fetch meanwhile
+    ahead: Any,  # words
+    pace: Any,  # its words for each of ours, at most LANES
+    sums: Any,  # float32
+    sums_at: Any,
+    sums_stride: Any,
+    adding: Any,  # to what `sums` holds
+) -> None:
+    index = depth.type
+
+    def place(start: Any, steps: Any, stride: Any) -> Any:
+        return builder.add(start, builder.mul(steps, stride))
+
+    def load_columns(k: Any, strip: Any) -> list[Any]:
+        packed = builder.icmp_signed("==", unpacked_stride, index(0))
+        loaded = [cgutils.alloca_once(builder, _FLOATS) for _ in _COLUMNS]
+        with builder.if_else(packed) as branches:
+            for branch, load in zip(branches, (load_packed, load_unpacked), strict=True):
+                with branch:
+                    for column, register in zip(_COLUMNS, loaded, strict=True):
+                        builder.store(load(k, builder.add(strip, index(column))), register)
+        return list(map(builder.load, loaded))
+
+    def load_packed(k: Any, column: Any, stride: Any = None) -> Any:
+        word = place(builder.add(at, column), k, stride or index(LANES))
+        return builder.load(word_pointer(builder, panel, word, _FLOATS), align=4)
+
+    def load_unpacked(k: Any, column: Any) -> Any:
+        if panel.type.pointee != I16:
+            return load_packed(k, column, unpacked_stride)
+        first = builder.add(at, builder.ashr(column, index(1)))
+        first = place(first, builder.shl(k, index(1)), unpacked_stride)
+        rows = [
+            builder.load(word_pointer(builder, panel, word, ir.VectorType(I16, REGISTER)), align=2)
+            for word in (first, builder.add(first, unpacked_stride))
+        ]
+        order = [i // 2 + i % 2 * REGISTER for i in range(2 * REGISTER)]
+        pairs = builder.shuffle_vector(*rows, ir.VectorType(I32, len(order))(order))
+        return builder.bitcast(pairs, _FLOATS)
+
+    def fetch(k: Any, strip: Any) -> None:
+        passed = place(builder.mul(k, index(STRIP)), strip, depth)
+        word = builder.add(ahead, builder.udiv(builder.mul(passed, pace), index(LANES)))
+        prefetch(builder, upcoming, word)
+        with builder.if_then(builder.icmp_signed(">", pace, index(LINE))):
+            for line in range(LINE, STRIP, LINE):
+                prefetch(builder, upcoming, builder.add(word, index(line)))
+
+    def multiply_strip(rows: int, strip: Any) -> None:
+        homes = {}
+        for row in range(rows):
+            start = place(builder.add(sums_at, strip), index(row), sums_stride)
+            for column in _COLUMNS:
+                home = word_pointer(builder, sums, builder.add(start, index(column)), _FLOATS)
+                first = builder.select(adding, builder.load(home, align=4), _FLOATS(0.0))
+                homes[row, column] = home, cgutils.alloca_once_value(builder, first)
+        with cgutils.for_range(builder, depth) as loop:
+            fetch(loop.index, strip)
+            words = [
+                builder.load(word_pointer(builder, x, builder.add(start, loop.index), I32))
+                for start in cgutils.unpack_tuple(builder, starts)[:rows]
+            ]
+            registers = [register for _, register in homes.values()]
+            _add_products(
+                builder, x.type.pointee, words, load_columns(loop.index, strip), registers
+            )
+        for (row, _), (home, register) in homes.items():
+            with builder.if_then(builder.icmp_signed("<", index(row), count)):
+                builder.store(builder.load(register), home, align=4)
+
+    # Fewer than three rows would only wait for each other's sums.
+    height = builder.select(builder.icmp_signed("<", count, index(3)), index(3), count)
+    for rows in range(3, ROWS + 1):
+        with (
+            builder.if_then(builder.icmp_signed("==", height, index(rows))),
+            cgutils.for_range_slice(builder, index(0), index(LANES), index(STRIP)) as (strip, _),
+        ):
+            multiply_strip(rows, strip)
+
+
+def _add_products(
+    builder: Any, element: Any, words: list[Any], columns: list[Any], sums: list[Any]
+) -> None:
+    """Add each row's word times each column's. Of two bfloat16s, both products are added."""
+    native = element == I16 and compiles_for("avx512bf16")
+    parts = [lambda v: v]
+    if element == I16 and not native:
+        parts = [lambda v: builder.and_(v, _INTS(-(2**16))), lambda v: builder.shl(v, _INTS(16))]
+    kind = BFLOATS if native else _FLOATS
+    for part in parts:
+        factors = [builder.bitcast(part(builder.bitcast(v, _INTS)), kind) for v in columns]
+        for row, word in enumerate(words):
+            single = builder.insert_element(_INTS(None), word, I32(0))
+            ours = builder.bitcast(part(builder.shuffle_vector(single, single, _INTS(None))), kind)
+            for theirs, register in zip(factors, sums[row * len(columns) :], strict=False):
+                old = builder.load(register)
+                if native:
+                    new = call(builder, "x86.avx512bf16.dpbf16ps.512", _FLOATS, old, theirs, ours)
+                else:
+                    new = call(builder, f"fmuladd.v{REGISTER}f32", _FLOATS, ours, theirs, old)
+                builder.store(new, register)
