@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evalharness.config.sampling import check_at_least
+from evalharness.core.objects import IN_MEMORY
 from evalharness.errors import require
 
 
@@ -63,7 +64,7 @@ class DatasetConfig:
     @property
     def label(self) -> str:
         if self.name or self.path:
-            return self.name or Path(str(self.path)).stem
+            return self.name or Path(str(self.path).removeprefix(IN_MEMORY)).stem
         return self.hub.split("/")[-1] if self.hub else Path(str(self.loader).split(":")[0]).stem
 
     @property

@@ -111,6 +111,8 @@ def _pinned(config: RunConfig, facts: Facts) -> Values:
     }
     changes: Values = {key: value for key, value in found.items() if value}
     changes |= {"runs": "runs", "out": None}
+    if values.get("log"):  # Whoever runs it again has other trackers, or none.
+        changes["log"] = []
     if facts.step is not None:  # A pinned commit no longer shows it.
         changes |= {"model.step": facts.step, "model.training_run": facts.training_run}
     for key in (*_FILE_KEYS, *_FOLDER_KEYS, "prompt.path"):

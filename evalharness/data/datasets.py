@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from evalharness.config.dataset import DatasetConfig
+from evalharness.core.objects import held, in_memory
 from evalharness.data import unread
 from evalharness.data.cells import as_text
 from evalharness.data.columns import Table, cell
@@ -175,6 +176,10 @@ def _read(config: DatasetConfig, data_dir: str | None, train: bool) -> tuple[Tab
     expected = (
         (typed_problem_columns(config) or TEXT_NAMES) if as_documents else header_names(config)
     )
+    if path and in_memory(path):
+        given = held(path, "dataset.train_path" if train else "dataset.path")
+        numbered = [Row(f"row {n}", dict(values)) for n, values in enumerate(given, 1)]
+        return _table([*numbered], config, path), path
     if path:
         file = Path(path).expanduser()
     elif config.loader and not train:
