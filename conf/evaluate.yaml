@@ -40,3 +40,4 @@ out: null
 reuse: true
 race: false
 dry_run: false
+log: []

@@ -22,11 +22,13 @@ Evaluate a language model: generate answers to a dataset's problems, grade them,
   python -m evalharness model.path=CKPT suite=[gsm8k,math500]    several benchmarks, one table
   python -m evalharness model.path=CKPT suite=card       a model card's table; `base` if not tuned
   python -m evalharness -m prompt=boxed,plain,direct     -m sweeps, and compares the cells
+  python -m evalharness -m 'model.path=ckpts/*' race=true    drop those that cannot be best
 
 What to evaluate:
   model.path=      any Hub id or folder; alone, it is greedy with up to 32,768 new tokens
   model.thinking=  true or false          model.chat=     false sends raw text
-  model.adapter=   a LoRA adapter         model.backend=  auto, native or transformers
+  model.adapter=   a LoRA adapter         model.backend=  auto, native, transformers or vllm
+  model.tensor_parallel=  under vllm, the GPUs that one copy of a large model is split over
   model.template_args.NAME=  an argument of the chat template, such as reasoning_effort
   model.base_url=  an OpenAI-compatible server, with model.api_key_env= naming its key's variable
   dataset.path=    JSONL, JSON, Parquet, CSV or TSV with `problem` and `answer` columns
@@ -48,11 +50,14 @@ How:
 Where:
   runs=            the root of all results, `runs`        out=    this run's folder
   reuse=false      generate again; otherwise stored samples are reused, so a rerun resumes
+  log=[tensorboard,wandb,mlflow]   also send the scores there, at the checkpoint's model.step=
+  dry_run=true     only check everything, and show the prompts and the work to do
 
 Other commands, each with its own --help (`evalharness` is short for `python -m evalharness`):
   evalharness grade    grade another tool's responses, or a run's again, with no model
   evalharness report   compare finished runs, and say which differences are real
   evalharness rank     rank models over several benchmarks
+  evalharness store    the stored samples by model, size and last use; `store prune` deletes
   evalharness list     the presets, yours included          evalharness --version
 """
 
@@ -85,13 +90,13 @@ COMMAND = EvaluateCommand(
 def run_one(config: EvaluateConfig) -> int:
     from evalharness.run.pipeline import run
 
-    return 0 if run(config).summary["complete"] else 1
+    return 0 if run(config).summary["complete"] or config.dry_run else 1
 
 
 def run_many(cells: list[Cell[EvaluateConfig]], launcher: Mapping[str, str] | None = None) -> int:
     from evalharness.run.sweep import run_sweep
 
-    return 0 if all(result.complete for result in run_sweep(cells, launcher or {})) else 1
+    return 0 if all(result.done for result in run_sweep(cells, launcher or {})) else 1
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from evalharness.config.judge import JUDGE, JudgeConfig
 from evalharness.config.model import ModelConfig
 from evalharness.config.prompt import PromptConfig
 from evalharness.config.sampling import SamplingConfig, check_at_least, check_share
+from evalharness.config.trackers import check_trackers
 from evalharness.errors import UserError, require
 
 MAX_WORKERS = 256
@@ -83,6 +84,7 @@ class EvaluateConfig(RunConfig, SamplingConfig, _Sections):
     shots: int
     race: bool = False
     dry_run: bool = False
+    log: list[str] = field(default_factory=list)  # trackers
 
     @property
     def asks_judge(self) -> bool:
@@ -94,6 +96,7 @@ class EvaluateConfig(RunConfig, SamplingConfig, _Sections):
         for key, floor in {"limit": 1, "samples": 1, "shots": 0}.items():
             check_at_least(key, getattr(self, key), floor)
         self.check_run(self.dataset.grader)
+        check_trackers(self.log)
         if self.model.served:
             require(
                 (self.gpus, self.ray_address) == (1, None),

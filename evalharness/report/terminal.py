@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -36,6 +37,16 @@ def say(line: str, stderr: bool = False, style: str | None = None) -> None:
     console(stderr).print(printable(line), style=style, soft_wrap=True)
 
 
+def say_folded(line: str, indent: int, style: str | None = None) -> None:
+    """To stderr, and folded at spaces, where a terminal would break a name in the middle."""
+    screen, line = console(stderr=True), printable(line)
+    if screen.is_terminal:
+        folder = textwrap.TextWrapper(screen.width, subsequent_indent=" " * indent)
+        folder.break_long_words = folder.break_on_hyphens = False
+        line = "\n".join(map(folder.fill, line.split("\n")))
+    screen.print(line, style=style, soft_wrap=True)
+
+
 def say_some(lines: Sequence[str], whole: Path, stderr: bool = False) -> None:
     """The first few. The file `whole` has them all."""
     for line in lines[:_LINES_SHOWN]:
@@ -48,6 +59,8 @@ def show_result(run: Run) -> None:
     summary, screen = run.summary, console()
     spread = summary.get("settings", {}).get("spread", False)
     asked = extent(summary["problems"], summary["total_problems"], spread)
+    if dropped := summary.get("dropped"):  # as when it is graded again
+        asked = f"dropped from a race after {dropped['after']:,} of {dropped['of']:,}"
     if scope := summary.get("dataset_scope"):
         asked = f"{scope}; {asked}"
     title = f"{summary['model']} on {summary['dataset']} ({asked}), prompt {summary['prompt']}"
@@ -63,7 +76,7 @@ def show_result(run: Run) -> None:
     say(_effort(summary))
     if summary.get("judge_model"):
         say(f"The judge wrote {summary['judge_tokens']:,} tokens.")
-    if not summary["complete"]:
+    if summary["outcomes"]["error"]:
         say(why_incomplete(run, run.folder), style="red")
     say(f"Saved in {run.folder}")
 

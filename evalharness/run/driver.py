@@ -10,14 +10,14 @@ no code for resuming: episodes start again, and find in the store what they aske
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any
 
-from evalharness.generate.spread.engine import SpreadEngine
 from evalharness.grade import Verdict
 from evalharness.grade.pool import GradingPool
 from evalharness.report.progress import Progress
+from evalharness.results.store import Partition
 from evalharness.run.evaluation import Evaluation, Rollout
 from evalharness.run.models.model import Ask, Model, OpenEngine, Query
 from evalharness.tasks.needs import Grade, Response, RunPython
@@ -29,6 +29,16 @@ _SLICE_SECONDS = 0.5
 # The place in a rollout's list of needs that an answer is owed to.
 Place = tuple[Rollout, int]
 Waiter = tuple[Place, Model, Query]
+
+
+def stored_versions(
+    queries: Iterable[Query | Response],
+) -> dict[Partition[Any], dict[bytes, list[Any]]]:
+    keys = defaultdict(list)
+    for query in queries:
+        if not isinstance(query, Response):
+            keys[query.partition].append(query.key)
+    return {partition: partition.find(keys[partition]) for partition in keys}
 
 
 class Driver:
@@ -87,12 +97,10 @@ class Driver:
         self, run: Evaluation, model: Model, asked: Sequence[tuple[Place, Query | Response]]
     ) -> None:
         """Answer from the store, or wait for a request that is in flight, or make a new one."""
-        keys = defaultdict(list)
         for _, query in asked:
-            if run.reuse and not isinstance(query, Response):
-                keys[query.partition].append(query.key)
-        found = {partition: partition.find(keys[partition]) for partition in keys}
-
+            if not isinstance(query, Response):
+                query.partition.claim()
+        found = stored_versions(query for _, query in asked if run.reuse)
         new: dict[Hashable, list[Waiter]] = {}
         requests, allowances = [], []
         for place, query in asked:
@@ -113,7 +121,7 @@ class Driver:
                 place[0].continued |= bool(versions)
         if requests:
             engine = run.open_engine(model)
-            if model.source.backend == "openai" or isinstance(engine, SpreadEngine):
+            if getattr(engine, "works_elsewhere", False):
                 self._elsewhere.add(engine)
             if not self._waiters:  # The engines were idle, or loading.
                 self._clock = time.perf_counter()

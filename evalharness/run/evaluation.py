@@ -1,16 +1,18 @@
 """A run under way: an episode for each sample, and the work that they have cost."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from evalharness.data.problems import Problem
 from evalharness.errors import UserError
 from evalharness.generate.requests import Continuation
 from evalharness.run.grading import Grading
 from evalharness.run.models.model import Ask, Model, OpenEngine
+from evalharness.run.plan import Plan
 from evalharness.tasks.needs import Generate, Need, Response
 from evalharness.tasks.task import Episode, EpisodeResult
 
@@ -40,13 +42,25 @@ class Evaluation:
         reuse: bool = True,
         copies: int = 1,  # the samples that each episode stands for
         on_start: Callable[[], None] | None = None,
+        effort: Effort | None = None,  # of its earlier rounds, in a race
     ) -> None:
         self.model, self.grading, self.reuse, self.copies = model, grading, reuse, copies
         self.rollouts: list[Rollout] = []
         self.unfinished = 0
-        self.effort = Effort()
+        self.effort = effort or Effort()
         self.error: Exception | None = None
         self._episodes, self._on_start = episodes, on_start
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        problems: Sequence[Problem],
+        on_start: Callable[[], None] | None = None,
+        effort: Effort | None = None,
+    ) -> Self:
+        episodes, reuse = functools.partial(plan.episodes, problems), plan.config.reuse
+        return cls(episodes, plan.model, plan.grading, reuse, plan.copies, on_start, effort)
 
     def start(self) -> list["Rollout"]:
         self.rollouts = [Rollout(self, *each) for each in self._episodes()]

@@ -1,15 +1,15 @@
 """From configs to run folders: plan each, drive those that share a model together, and save."""
 
 import dataclasses
-import functools
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalharness.config.command import to_yaml
+from evalharness.config.command import Cell, to_yaml
 from evalharness.config.evaluate import EvaluateConfig
-from evalharness.errors import UserError
+from evalharness.core.records import Dropped
+from evalharness.errors import require
 from evalharness.grade.pool import pool_size
 from evalharness.report import terminal
 from evalharness.report.page import write_run_page
@@ -20,14 +20,11 @@ from evalharness.results.store import Partition
 from evalharness.run.announce import Announcer
 from evalharness.run.driver import Driver
 from evalharness.run.evaluation import Evaluation
-from evalharness.run.plan import Plan, make_plan
-from evalharness.run.readiness import refuse
+from evalharness.run.plan import NOISE_KEYS, Plan, by_engine, make_plan
 from evalharness.run.resources import Resources
 from evalharness.run.summary import samples_of, summarise
+from evalharness.run.trackers import log_runs
 
-# These change nothing but rounding.
-NOISE_KEYS = ("batch_size", "compile", "cache_tokens", "gpu_memory", "gpus", "ray_address")
-_ENGINE_KEYS = ("device", "dtype", "kernels", "speculate")
 # The keys that our errors advise changing before a run is tried again.
 _RETRY_KEYS = (*NOISE_KEYS, "reuse", "workers", "device", "dtype", "kernels", "max_new_tokens")
 _RETRY_MODEL_KEYS = ("concurrency", "timeout", "api_key_env", "revision", "max_new_tokens")
@@ -40,6 +37,11 @@ Ending = tuple[Path, Run | Exception]
 
 def run(config: EvaluateConfig, quiet: bool = False) -> Run:
     """One evaluation, in a new folder."""
+    require(not config.race, "A race needs candidates, as in -m 'model.path=ckpts/*' race=true.")
+    if config.dry_run:
+        from evalharness.run.dry_run import dry_run
+
+        return dry_run([Cell({}, config)], quiet)[0]
     labels = [config.model.label.split("/")[-1], config.dataset.label, config.prompt.label]
     complete = False
     with (
@@ -56,6 +58,7 @@ def run(config: EvaluateConfig, quiet: bool = False) -> Run:
             resources.discard_provisional()
     if not quiet:
         terminal.show_result(ending)
+    log_runs(config, [(ending, {})])
     return ending
 
 
@@ -63,30 +66,21 @@ def run_all(
     configs: Mapping[Path, EvaluateConfig],
     resources: Resources,
     announcer: Announcer,
-    all_or_none: bool = False,
+    planned: dict[Path, Plan] | None = None,
 ) -> Iterator[Ending]:
     """Each folder's run, or its failure, as it ends. One that fails doesn't stop the others.
 
-    Under `all_or_none`, one that can't be planned stops them before any weights load.
+    Plans that are already made are taken out of `planned`.
     """
-    planned: dict[Path, Plan] = {}
-    faults = []
-    for folder, config in configs.items() if all_or_none else ():
-        try:
-            planned[folder] = make_plan(config, resources)
-        except UserError as fault:
-            faults.append((folder.name, fault))
-    refuse(faults)
-    for folders in _by_engine(configs):
+    for folders in by_engine(configs):
         plans = {}
         for folder in folders:
             try:
-                config = configs[folder]
-                plans[folder] = planned.pop(folder) if all_or_none else make_plan(config, resources)
+                made = planned and planned.pop(folder, None)
+                plans[folder] = made or make_plan(configs[folder], resources)
             except Exception as error:
                 yield folder, error
-        if plans:
-            yield from _run_together(plans, resources, announcer)
+        yield from _run_together(plans, resources, announcer)
         resources.release_engines()
 
 
@@ -99,7 +93,7 @@ def is_worth_resuming(run: Run) -> bool:
 def identity(config: EvaluateConfig) -> str:
     """What a command must repeat, to take over the folder of one that did not finish."""
     values = dataclasses.asdict(config)
-    for key in (*_RETRY_KEYS, "recorded", "speculate", "race", "dry_run"):
+    for key in (*_RETRY_KEYS, "log", "recorded", "speculate", "race", "dry_run"):
         values.pop(key, None)
     for model in filter(None, (values["model"], values["judge"])):
         for key in _RETRY_MODEL_KEYS:
@@ -107,56 +101,52 @@ def identity(config: EvaluateConfig) -> str:
     return repr(values)
 
 
-def _by_engine(configs: Mapping[Path, EvaluateConfig]) -> list[list[Path]]:
-    """A model's runs together, and within them an engine's; otherwise in the order given."""
-    groups: dict[object, dict[object, list[Path]]] = {}
-    for folder, config in configs.items():
-        model = config.model
-        keys = [getattr(config, key) for key in (*_ENGINE_KEYS, *NOISE_KEYS)]
-        own = repr(model) if model.served else (model.backend, model.trust_remote_code)
-        engine = (own, repr(config.judge), *keys)
-        groups.setdefault(model.location, {}).setdefault(engine, []).append(folder)
-    return [folders for engines in groups.values() for folders in engines.values()]
-
-
 def _run_together(
     plans: Mapping[Path, Plan], resources: Resources, announcer: Announcer
 ) -> Iterator[Ending]:
-    folders: dict[Evaluation, Path] = {}
-
     def evaluation(folder: Path) -> Evaluation:
         plan = plans[folder]
-        announce = functools.partial(announcer, folder, plan)
-        made = Evaluation(
-            plan.episodes, plan.model, plan.grading, plan.config.reuse, plan.copies, announce
-        )
-        folders[made] = folder
-        return made
+        return Evaluation.of(plan, plan.dataset.problems, lambda: announcer(folder, plan))
 
-    rows = [len(plan.dataset.problems) * plan.samples for plan in plans.values()]
-    for plan, count in zip(plans.values(), rows, strict=True):
-        resources.pool.grow(pool_size(plan.config.workers, count, bool(plan.grading.sandbox)))
-    gpus = next(iter(plans.values())).config.gpus
-    backlog = _BACKLOG * (_MOST_GPUS if gpus == "all" else gpus)
-    waiting = deque(map(evaluation, plans))
-    with Progress(sum(rows), announcer.quiet) as progress:
-        while waiting:
-            driver = Driver(resources.pool, progress, backlog)
-            try:
-                for run in driver.drive(waiting):
-                    folder = folders.pop(run)
-                    progress.interrupted |= bool(run.error)
-                    yield folder, run.error or _saved(folder, plans[folder], run, resources)
-                    resources.store.close(keep=_partitions(driver.active))
-            except Exception as error:
-                resources.release_engines()
-                under_way = [folders.pop(run) for run in driver.active]
-                if len(under_way) == 1:
-                    progress.interrupted = True
-                    yield under_way[0], error
-                else:  # Alone, and from their stored samples, they show whose fault it was.
-                    backlog = 1
-                    waiting.extendleft(map(evaluation, reversed(under_way)))
+    with Progress(sum(plan.rows for plan in plans.values()), announcer.quiet) as progress:
+        for folder, run in drive(plans, evaluation, resources, progress):
+            if isinstance(run, Exception):
+                yield folder, run
+            else:
+                yield folder, save(folder, plans[folder], run, resources)
+
+
+def drive(
+    plans: Mapping[Path, Plan],
+    evaluation: Callable[[Path], Evaluation],
+    resources: Resources,
+    progress: Progress,
+) -> Iterator[tuple[Path, Evaluation | Exception]]:
+    """Runs that share an engine, each as it ends or fails."""
+    backlog = 0
+    for plan in plans.values():
+        resources.pool.grow(pool_size(plan.config.workers, plan.rows, bool(plan.grading.sandbox)))
+        backlog = _BACKLOG * (_MOST_GPUS if plan.config.gpus == "all" else plan.config.gpus)
+    folders = {evaluation(folder): folder for folder in plans}
+    waiting = deque(folders)
+    while waiting:
+        driver = Driver(resources.pool, progress, backlog)
+        try:
+            for run in driver.drive(waiting):
+                progress.interrupted |= bool(run.error)
+                yield folders.pop(run), run.error or run
+                resources.store.close(keep=_partitions(driver.active))
+        except Exception as error:
+            resources.release_engines()
+            under_way = [folders.pop(run) for run in driver.active]
+            if len(under_way) == 1:
+                progress.interrupted = True
+                yield under_way[0], error
+            else:  # Alone, and from their stored samples, they show whose fault it was.
+                backlog = 1
+                again = {evaluation(folder): folder for folder in under_way}
+                folders |= again
+                waiting.extendleft(reversed(again))
 
 
 def _partitions(runs: Sequence[Evaluation]) -> set[Partition[Any]]:
@@ -164,10 +154,14 @@ def _partitions(runs: Sequence[Evaluation]) -> set[Partition[Any]]:
     return {partition for model in models for partition in model.partitions.values()}
 
 
-def _saved(folder: Path, plan: Plan, run: Evaluation, resources: Resources) -> Run | Exception:
+def save(
+    folder: Path, plan: Plan, run: Evaluation, resources: Resources, dropped: Dropped | None = None
+) -> Run | Exception:
     try:
         samples = samples_of(plan, run)
         summary = summarise(plan, run, samples, resources.pool)
+        if dropped:
+            summary["dropped"], summary["complete"] = dropped, False
         saved = write_run(folder, to_yaml(plan.saved.values), summary, samples, plan.saved.copies)
         with terminal.optional_page():
             write_run_page(saved)

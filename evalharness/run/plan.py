@@ -1,7 +1,8 @@
 """All that is known about a run before any work is done, and so every error that can be."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from evalharness.config.dataset import DatasetConfig
@@ -30,6 +31,9 @@ from evalharness.tasks.perplexity import HEADLINE, PERPLEXITIES, Perplexity, pre
 from evalharness.tasks.task import Episode, Task
 
 MAX_ROWS = 5_000_000
+# These change nothing but rounding.
+NOISE_KEYS = ("batch_size", "compile", "cache_tokens", "gpu_memory", "gpus", "ray_address")
+_ENGINE_KEYS = ("device", "dtype", "kernels", "speculate")
 LIKELIHOOD = Grader("likelihood")  # where no text is graded
 _NO_PROMPT = Layout(PROBLEM, None, None, None, shots_as_turns=False, wraps=False)
 
@@ -54,8 +58,12 @@ class Plan:
         """Greedy samples of a problem are all alike, so one is played and graded."""
         return self.samples if self.greedy else 1
 
-    def episodes(self) -> Iterator[tuple[Problem, int, Episode]]:
-        problems, samples = self.dataset.problems, self.samples // self.copies
+    @property
+    def rows(self) -> int:
+        return len(self.dataset.problems) * self.samples
+
+    def episodes(self, problems: Sequence[Problem]) -> Iterator[tuple[Problem, int, Episode]]:
+        samples = self.samples // self.copies
         for number, episode in enumerate(self.task.episodes(problems, samples)):
             yield problems[number // samples], number % samples, episode
 
@@ -74,7 +82,7 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         """For the user to read before the work starts."""
-        responses = len(self.dataset.problems) * self.samples // self.copies
+        responses = self.rows // self.copies
         notes = [*self.model.notes, *self.grading.notes(responses), *self.saved.notes]
         if repeats := len(self.dataset.repeats):
             notes.append(f"{repeats:,} rows repeat a problem. Each problem counts once.")
@@ -119,6 +127,18 @@ def make_plan(config: EvaluateConfig, resources: Resources) -> Plan:
         del settings["metric"]
     saved = saved_config(config, _facts(dataset, grading.grader, model))
     return Plan(config, dataset, samples, task, model, grading, settings, saved)
+
+
+def by_engine(configs: Mapping[Path, EvaluateConfig]) -> list[list[Path]]:
+    """A model's runs together, and within them an engine's; otherwise in the order given."""
+    groups: dict[object, dict[object, list[Path]]] = {}
+    for folder, config in configs.items():
+        model = config.model
+        keys = [getattr(config, key) for key in (*_ENGINE_KEYS, *NOISE_KEYS)]
+        own = repr(model) if model.served else (model.backend, model.trust_remote_code)
+        engine = (own, repr(config.judge), *keys)
+        groups.setdefault(model.location, {}).setdefault(engine, []).append(folder)
+    return [folders for engines in groups.values() for folders in engines.values()]
 
 
 def _model(config: EvaluateConfig, dataset: Dataset, resources: Resources) -> Model:
@@ -224,6 +244,8 @@ def _facts(dataset: Dataset, grader: Grader, model: Model) -> Facts:
         model_path=source.path,
         model_revision=source.revision,
         **source.other_commits,
+        step=source.step,
+        training_run=source.training_run,
         device=source.device,
         dtype=source.dtype,
         weights_hash=source.weights_hash,

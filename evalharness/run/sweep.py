@@ -1,31 +1,37 @@
 """A sweep or a suite: many runs, here or as a cluster's jobs, ending in one table."""
 
 import contextlib
-import dataclasses
 import functools
+import itertools
 import operator
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from evalharness.config.command import Cell
 from evalharness.config.evaluate import EvaluateConfig
 from evalharness.config.saved import write_sweep_config
-from evalharness.core.records import Sample
+from evalharness.core.records import Dropped, Sample
 from evalharness.errors import UserError, require
 from evalharness.report import terminal
 from evalharness.report.comparison import print_comparison, write_comparison
+from evalharness.report.labels import short_labels
 from evalharness.report.standings import compare_runs
 from evalharness.results.files import claimed_folder, folder_name, write_json
 from evalharness.results.parquet import join_files
 from evalharness.results.run_folder import FORMAT_VERSION, Run, read_run, read_samples
 from evalharness.results.samples import BULKY
-from evalharness.run.announce import Announcer
-from evalharness.run.pipeline import NOISE_KEYS, identity, is_worth_resuming, run_all
-from evalharness.run.readiness import lacks, refuse
+from evalharness.run.announce import Announcer, label_of, settings_of
+from evalharness.run.course import make_course
+from evalharness.run.dry_run import dry_run
+from evalharness.run.pipeline import identity, is_worth_resuming, run_all
+from evalharness.run.plan import NOISE_KEYS, Plan, by_engine, make_plan
+from evalharness.run.race import Race
+from evalharness.run.readiness import at_a_glance, lacks, listed, refuse
 from evalharness.run.resources import Resources
+from evalharness.run.trackers import log_runs
 from evalharness.stats.paired import flipped_verdicts
 
 if TYPE_CHECKING:
@@ -38,15 +44,25 @@ class CellResult:
     cell: Cell[EvaluateConfig]
     run: Run | None = None  # without its `BULKY` columns, which stay in its folder
     error: str | None = None
+    dropped: Dropped | None = None
 
     @property
-    def complete(self) -> bool:
-        return self.run is not None and self.run.summary["complete"]
+    def done(self) -> bool:
+        """Whether nothing is left to try again."""
+        if self.error or not self.run:
+            return not self.error and bool(self.dropped)
+        summary = self.run.summary
+        return bool(summary["complete"] or self.dropped or self.cell.config.dry_run)
+
+    def fail(self, error: Exception, quiet: bool) -> None:
+        expected = isinstance(error, UserError | OSError)
+        self.error = str(error) if expected else f"{type(error).__name__}: {error}"
+        if not (expected or quiet):
+            terminal.say("".join(traceback.format_exception(error)), stderr=True)
 
     @property
     def label(self) -> str:
-        varied = " ".join(f"{key}={value}" for key, value in self.cell.varied.items())
-        return varied or self.cell.config.model.label
+        return label_of(self.cell)
 
 
 def run_sweep(
@@ -56,12 +72,27 @@ def run_sweep(
     launcher, first = _launcher(launcher_keys, cells), cells[0]
     if {"runs", "out"} & first.varied.keys():
         raise UserError("A sweep has one folder, so runs= and out= take one value. Quote a comma.")
+    require(
+        len({(cell.config.race, cell.config.dry_run) for cell in cells}) == 1,
+        "race= and dry_run= are for a whole sweep or suite, so they take one value.",
+    )
+    race, cells = first.config.race, list(map(_as_run, cells))
+    require(
+        not (race and launcher),
+        "A race compares its runs as they go, in one process. Leave out hydra/launcher=, and use "
+        "gpus= or ray_address= for more devices.",
+    )
+    if first.config.dry_run:
+        runs = dry_run(cells, quiet, runs_here=not launcher)
+        return [CellResult(run.folder, cell, run) for cell, run in zip(cells, runs, strict=True)]
+    # A survivor's saved config is that of any other run.
+    cells = [replace(cell, config=replace(cell.config, race=False)) for cell in cells]
     labels = ["suite"] if first.in_suite else ["sweep", *first.varied]
     job = repr([(cell.varied, identity(cell.config)) for cell in cells])
     results: list[CellResult] = []
 
     def complete() -> bool:
-        return all(result.complete for result in results)
+        return all(result.done for result in results)
 
     with (
         claimed_folder(first.config.runs, first.config.out, labels, job, complete) as folder,
@@ -77,20 +108,21 @@ def run_sweep(
         if launcher:
             _run_as_jobs(results, folder, launcher)
         else:
-            only_a_suite = first.in_suite and len(first.varied) == 1
-            _run_here(results, resources, quiet, all_or_none=only_a_suite)
-        runs = {result.label: result.run for result in results if result.run}
+            _run_here(results, resources, quiet, race)
+        by_label = {result.label: result.run for result in results if result.run}
         failures = {result.label: result.error for result in results if result.error}
-        standings, noise = compare_runs(list(runs.values()), list(runs), failures), _noise(results)
+        standings = compare_runs(list(by_label.values()), list(by_label), failures)
+        noise = _noise(results)
         if not quiet:  # First, so that a full disk does not cost the table.
             terminal.say("")
             print_comparison(standings)
             _show_noise(noise)
-            _show_incomplete(runs, folder)
+            _show_incomplete(results, folder)
         _write_sweep(folder, results, noise)
         write_comparison(folder, standings)
     if not quiet:
         terminal.say(f"Saved in {folder}")
+    log_runs(first.config, [(one.run, one.cell.varied) for one in results if one.run])
     return results
 
 
@@ -98,8 +130,14 @@ def runs_by_name(cells: Sequence[Cell[EvaluateConfig]], quiet: bool) -> dict[str
     """For a caller in Python: whole runs, or an error for the first that failed."""
     results = run_sweep(cells, {}, quiet)
     for result in results:
-        require(result.run, f"{result.label} failed: {result.error}")
-    return {result.label.removeprefix("dataset="): read_run(result.folder) for result in results}
+        require(not result.error, f"{result.label} failed: {result.error}")
+    return {
+        result.label.removeprefix("dataset="): (
+            result.run if result.cell.config.dry_run else read_run(result.folder)
+        )
+        for result in results
+        if result.run
+    }
 
 
 def _launcher(keys: Mapping[str, str], cells: Sequence[Cell[EvaluateConfig]]) -> "Launcher | None":
@@ -128,32 +166,64 @@ def _name(number: str, cell: Cell[EvaluateConfig]) -> str:
 
 
 def _run_here(
-    results: Sequence[CellResult], resources: Resources, quiet: bool, all_or_none: bool = False
+    results: Sequence[CellResult], resources: Resources, quiet: bool, race: bool = False
 ) -> None:
     by_folder = {result.folder: result for result in results}
-    titles = {
-        result.folder: f"Run {number} of {len(results)}: {result.label}"
-        for number, result in enumerate(results, 1)
-    }
-    configs = {result.folder: _config(result.cell) for result in results}
-    for folder, ending in run_all(configs, resources, Announcer(quiet, titles), all_or_none):
-        result = by_folder[folder]
+    labels = dict(zip(by_folder, short_labels([one.label for one in results]), strict=True))
+    announcer = Announcer(quiet, labels)
+    plans = _survey(by_folder, resources, announcer, keep_all=race)
+    if race and plans:
+        course = make_course({folder: one.cell for folder, one in by_folder.items()}, plans)
+        racing = Race(course, plans, resources, announcer)
+        endings = racing.run()
+    else:
+        configs = {one.folder: one.cell.config for one in results if one.error is None}
+        racing, endings = None, run_all(configs, resources, announcer, plans)
+    for folder, ending in endings:
         if isinstance(ending, Run):
-            result.run = Run(folder, ending.summary, list(map(_slim, ending.samples)))
-            continue
-        expected = isinstance(ending, UserError | OSError)
-        result.error = str(ending) if expected else f"{type(ending).__name__}: {ending}"
-        if not quiet:
-            cause = ending if expected else "".join(traceback.format_exception(ending))
-            terminal.say(f"Error in {result.label}: {cause}", stderr=True)
-    if all(result.run and not is_worth_resuming(result.run) for result in results):
+            by_folder[folder].run = Run(folder, ending.summary, list(map(_slim, ending.samples)))
+        else:
+            by_folder[folder].fail(ending, quiet)
+            announcer.say(f"Error in {labels[folder]}: {by_folder[folder].error}", "red")
+    for folder, dropped in racing.dropped.items() if racing else ():
+        by_folder[folder].dropped = dropped
+    if not any(one.error or (one.run and is_worth_resuming(one.run)) for one in results):
         resources.discard_provisional()
 
 
-def _config(cell: Cell[EvaluateConfig]) -> EvaluateConfig:
+def _survey(
+    results: Mapping[Path, CellResult], resources: Resources, announcer: Announcer, keep_all: bool
+) -> dict[Path, Plan]:
+    """Check every cell before any runs. It gives the first model's plans, or else all."""
+    configs = {folder: result.cell.config for folder, result in results.items()}
+    first, glance = next(iter(results.values())).cell, at_a_glance(resources)
+    if len(results) > 1:
+        announcer.say(f"{len(results):,} runs", "bold")
+    plans, settings, faults = {}, {}, []
+    for folder in itertools.chain.from_iterable(by_engine(configs)):
+        keep = keep_all or configs[folder].model.location == first.config.model.location
+        try:
+            plan = make_plan(configs[folder], resources if keep else glance)
+        except Exception as fault:
+            results[folder].fail(fault, announcer.quiet)
+            faults.append((announcer.labels[folder], fault))
+            continue
+        settings[folder] = settings_of(plan)
+        if keep:
+            plans[folder] = plan
+    if first.in_suite and len(first.varied) == 1 and len(results) > 1:
+        refuse(faults)
+    announcer.overview(settings, {folder: one.cell.varied for folder, one in results.items()})
+    if faults:
+        heading = f"{len(faults):,} of {len(results):,} runs can't start. Any others go on."
+        announcer.say("\n".join([heading, *listed(faults)]), "red", indent=4)
+    return plans
+
+
+def _as_run(cell: Cell[EvaluateConfig]) -> Cell[EvaluateConfig]:
     """In a sweep over rounding, the store would answer every cell with the same samples."""
-    measures_noise = not cell.varied.keys().isdisjoint(NOISE_KEYS)
-    return dataclasses.replace(cell.config, reuse=False) if measures_noise else cell.config
+    reuse = cell.config.reuse and cell.varied.keys().isdisjoint(NOISE_KEYS)
+    return replace(cell, config=replace(cell.config, reuse=reuse))
 
 
 def _slim(sample: Sample) -> Sample:
@@ -187,7 +257,7 @@ def _noise(results: Sequence[CellResult]) -> list[dict[str, Any]]:
     references: dict[object, tuple[CellResult, Run]] = {}
     noise = []
     for result in results:
-        if result.run is None:
+        if result.run is None or result.dropped:
             continue
         rest = tuple(item for item in result.cell.varied.items() if item[0] not in NOISE_KEYS)
         reference, run = references.setdefault(rest, (result, result.run))
@@ -215,11 +285,11 @@ def _show_noise(noise: Sequence[Mapping[str, Any]]) -> None:
         terminal.say(line.format(**pair))
 
 
-def _show_incomplete(runs: Mapping[str, Run], folder: Path) -> None:
+def _show_incomplete(results: Sequence[CellResult], folder: Path) -> None:
     labels: dict[str, list[str]] = {}
-    for label, run in runs.items():
-        if not run.summary["complete"]:
-            labels.setdefault(terminal.why_incomplete(run, folder), []).append(label)
+    for label, result in zip(short_labels([one.label for one in results]), results, strict=True):
+        if result.run and not result.done:
+            labels.setdefault(terminal.why_incomplete(result.run, folder), []).append(label)
     for why, alike in labels.items():
         terminal.say(f"{', '.join(alike)}: {why}", style="red")
 
@@ -227,12 +297,14 @@ def _show_incomplete(runs: Mapping[str, Run], folder: Path) -> None:
 def _write_sweep(folder: Path, results: Sequence[CellResult], noise: list[dict[str, Any]]) -> None:
     if done := [(result, result.run) for result in results if result.run]:
         parts = [run.folder / "samples.parquet" for _, run in done]
-        join_files(folder / "sweep.parquet", parts, [_cell_columns(*each) for each in done])
+        raced = any(result.dropped for result in results)
+        join_files(folder / "sweep.parquet", parts, [_cell_columns(*each, raced) for each in done])
     cells = [
         {
             "folder": result.folder.name,
             "varied": result.cell.varied,
             "error": result.error,
+            **({"dropped": result.dropped} if result.dropped else {}),
             "accuracy": result.run and result.run.summary["accuracy"],
             "stderr": result.run and result.run.summary["stderr"],
             "metrics": result.run and result.run.summary["metrics"],
@@ -245,7 +317,7 @@ def _write_sweep(folder: Path, results: Sequence[CellResult], noise: list[dict[s
     write_sweep_config(folder, {result.folder.name: result.cell for result in results})
 
 
-def _cell_columns(result: CellResult, run: Run) -> dict[str, Any]:
+def _cell_columns(result: CellResult, run: Run, raced: bool) -> dict[str, Any]:
     """`prompt` is already a sample's text, so the template's name is `prompt_name`."""
     columns = {
         "cell": result.folder.name,
@@ -253,6 +325,8 @@ def _cell_columns(result: CellResult, run: Run) -> dict[str, Any]:
         "dataset": run.summary["dataset"],
         "prompt_name": run.summary["prompt"],
     }
+    if raced:
+        columns["dropped"] = bool(result.dropped)
     for key, typed in result.cell.varied.items():
         if key not in ("model", "dataset", "prompt", "judge"):
             columns[key.replace(".", "_")] = getattr(result.cell.config, key, typed)
