@@ -1,6 +1,7 @@
 """`python -m evalharness.rank`."""
 
 import gc
+import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -48,4 +49,6 @@ def main(
             raise UserError(failure)
 
     gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
+    # Where it is installed, pyarrow takes 0.1 s to import it, only to ask if a list is a Series.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     COMMAND.main(rank, argv=argv)

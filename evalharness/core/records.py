@@ -3,9 +3,10 @@
 Both are plain dicts, as users get them from `evaluate`. docs/outputs.md describes each key.
 """
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Message = dict[str, Any]  # a chat's turn: `role`, `content`, and whatever else a template reads
+Outcome = Literal["correct", "wrong", "no_answer", "truncated", "timeout", "error"]
 
 
 class Sample(TypedDict):

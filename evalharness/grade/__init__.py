@@ -1,8 +1,9 @@
 """Grade maths answers: find a response's final answer and compare it with the gold."""
 
+from evalharness.core.records import Outcome
 from evalharness.grade.compare.tiers import answer_key
 from evalharness.grade.grader import equivalent, grade, grade_batch
-from evalharness.grade.verdict import GRADER_VERSION, Outcome, Verdict
+from evalharness.grade.verdict import GRADER_VERSION, Verdict
 
 __all__ = [
     "GRADER_VERSION",

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
+
+from evalharness.core.records import Outcome
 
 # Raise it with any change that can alter a verdict: stored runs record it.
 GRADER_VERSION = "3"
-
-Outcome = Literal["correct", "wrong", "no_answer", "truncated", "timeout", "error"]
 
 
 class Submission(NamedTuple):

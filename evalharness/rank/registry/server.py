@@ -1,6 +1,7 @@
 """Read the registry through the Supabase client, over a connection that can only send GET."""
 
 import functools
+import math
 import sys
 import time
 from multiprocessing.dummy import Pool
@@ -25,6 +26,7 @@ from evalharness.rank.registry.tables import (
 from evalharness.rank.settings import RegistrySettings
 
 IDS_PER_REQUEST = 100  # filters travel in the URL, and this is about 4 KB of it
+_FEWEST_IDS = 25
 _CONNECTIONS = 4
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 10.0
@@ -71,10 +73,9 @@ class SupabaseRegistry:
         return Names(*([name_record(row) for row in rows] for rows in tables.values()))
 
     def jobs(self, model_ids: list[str]) -> list[Record]:
-        batches = [
-            model_ids[start : start + IDS_PER_REQUEST]
-            for start in range(0, len(model_ids), IDS_PER_REQUEST)
-        ]
+        # Even a few models may have many pages of jobs, which the server sends while we parse.
+        size = min(IDS_PER_REQUEST, max(_FEWEST_IDS, math.ceil(len(model_ids) / _CONNECTIONS)))
+        batches = [model_ids[start : start + size] for start in range(0, len(model_ids), size)]
         read = functools.partial(self._read, JOBS, _JOB_SELECTION)
         # These threads are daemons, so that neither Ctrl-C nor an error waits for a silent server.
         with Pool(_CONNECTIONS) as threads:
