@@ -1,6 +1,7 @@
 """Fitting the weights and the KV cache into the memory that is there."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -53,8 +54,17 @@ def check_weights_fit(kernels: Kernels, gpu_memory: float) -> None:
         raise UserError(
             f"The model needs {needed / 1e9:.1f} GB and {kernels.device} has "
             f"{max(free, 0) / 1e9:.1f} GB to give. Free some memory, raise gpu_memory, or use "
-            "a 16-bit dtype, a larger device or a smaller model."
+            f"a 16-bit dtype. {more_cards(needed, free)}"
         )
+
+
+def more_cards(needed: int, each: int) -> str:
+    """The keys for enough cards, with a fifth to spare for the cache. Heads divide in halves."""
+    cards = 2 ** max(1, math.ceil(math.log2(1.2 * needed / max(each, 2**30))))
+    return (
+        f"To split it over {cards} GPUs of that size, add: model.backend=vllm "
+        f"model.tensor_parallel={cards}"
+    )
 
 
 def capacity_needed(slots: int, longest: int, settings: EngineSettings) -> Capacity:
