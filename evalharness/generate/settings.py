@@ -13,6 +13,8 @@ class EngineSettings:
     kernels: str = "fast"  # or "plain": torch alone
     gpu_memory: float = 0.9
     cache_tokens: int | None = None  # a limit on the KV cache, below what memory allows
-    backend: str = "native"  # or "transformers"
+    backend: str = "native"  # or "transformers", or "vllm"
     adapter: str | None = None  # a LoRA adapter's folder
     trust_remote_code: bool = False
+    tensor_parallel: int = 1  # cards that vLLM splits the model over
+    vllm_args: str = "{}"  # as JSON
