@@ -18,11 +18,13 @@ def fast_kernels(backend, shape, device, dtype):
 
         return CpuKernels(shape, device, dtype)
     pytest.importorskip("triton", reason="Triton has no build for this system")
-    from evalharness.generate.kernels.cuda.kernels import Card, CudaKernels
+    from evalharness.generate.kernels.cuda.card import Card
+    from evalharness.generate.kernels.cuda.kernels import CudaKernels
+    from evalharness.generate.kernels.cuda.older import OlderKernels
 
     # The interpreter runs programs one by one, so it gets a very small card.
     card = Card(8, 2**17, (9, 0)) if device.type == "cpu" else None
-    return CudaKernels(shape, device, dtype, card)
+    return (OlderKernels if backend == "older" else CudaKernels)(shape, device, dtype, card)
 
 
 def choose(kernels, logits, keys, samplings, history=None, prompt_length=0):

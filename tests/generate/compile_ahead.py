@@ -4,18 +4,24 @@ A script, because Triton can't both interpret and compile in one process.
 """
 
 import json
+import re
+import subprocess
 import sys
+import tempfile
 from dataclasses import fields, replace
 from types import SimpleNamespace
 
 import torch
 import triton
+from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from evalharness.checkpoint.architecture import Experts
-from evalharness.generate.kernels.cuda.kernels import Card, CudaKernels
-from evalharness.generate.kernels.plain import History, Norm
+from evalharness.generate.kernels.cuda.card import Card
+from evalharness.generate.kernels.cuda.kernels import CudaKernels
+from evalharness.generate.kernels.cuda.older import OlderKernels
+from evalharness.generate.kernels.plain import History, Linear, Norm
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
 from tests.generate.backends import one_layer
@@ -25,11 +31,21 @@ capability, shared_memory, dtype = int(sys.argv[1]), int(sys.argv[2]), getattr(t
 
 def compile_instead(kernel, *arguments, grid, warmup, **named):
     compiled = launch(kernel, *arguments, grid=grid, warmup=True, **named)
+    with tempfile.NamedTemporaryFile() as cubin:
+        cubin.write(compiled.asm["cubin"])
+        cubin.flush()
+        command = [knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+        used = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
     facts = {
         "kernel": kernel.__name__,
-        "cubin": len(compiled.asm["cubin"]),
+        "binary": compiled.hash,
+        "registers": int(used["REG"]),
+        "spilled": int(used["STACK"]),
         "shared": compiled.metadata.shared,
         "prefetches": "cp.async" in compiled.asm["ptx"],
+        "waits": "griddepcontrol.wait" in compiled.asm["ptx"],
+        "starts early": compiled.metadata.launch_pdl,
+        "multiplies": sorted(set(re.findall(r"\b(wgmma|mma)\.", compiled.asm["ptx"]))),
     }
     print(json.dumps(facts))
 
@@ -41,28 +57,69 @@ absent_card = SimpleNamespace(
 )
 triton.runtime.driver.set_active(absent_card)
 launch, JITFunction.run = JITFunction.run, compile_instead
-# Qwen3's layer, or one with all that it lacks.
-if sys.argv[4] == "usual":
-    shape = one_layer(1024, 3072, 16, 8, 128)
-else:
-    shape = one_layer(1024, 3072, 8, 4, 256, activation="gelu_pytorch_tanh", residual_scale=0.2)
-    shape = shape.with_mixers(lambda mixer: replace(mixer, window=1024))
-mixer, card = shape.layers[0].mixer, Card(108, shared_memory, divmod(capability, 10))
-kernels = CudaKernels(shape, torch.device("cpu"), dtype, card)
-cache, ints, floats = kernels.new_cache(2)[0], torch.zeros(4, dtype=torch.long), torch.zeros(4, 64)
-x, batch = torch.zeros(4, 1024, dtype=dtype), Batch(*[ints] * len(fields(Batch)))
-batch, norm = replace(batch, positions=ints[:3]), Norm(x[0].float(), 1e-6)
+card = Card(108, shared_memory, divmod(capability, 10), overlaps=capability >= 90)
+ints, floats = torch.zeros(1024, dtype=torch.long), torch.zeros(4, 64)
+x = torch.zeros(4, 1024, dtype=dtype)
+norm = Norm(x[0].float(), 1e-6)
 
-kernels.add_norm(x, x, norm)
-kernels.gate(x)
-queries = kernels.rotate_and_store(mixer, x, norm, (floats, floats), ints, cache)
-kernels.attention(mixer, batch)(queries, cache)
-kernels.attention(mixer, replace(batch, token_ids=ints[:0]))(queries, cache)
-if sys.argv[4] != "usual":
+
+def kernels_for(shape, kind=CudaKernels):
+    return kind(shape, torch.device("cpu"), dtype, card)
+
+
+def attend(kernels, rows, tokens, decoding, *sinks):
+    [mixer], nothing = kernels.shape.attentions, ints[:0]
+    batch = replace(
+        Batch(*[ints[:rows]] * len(fields(Batch))),
+        token_ids=nothing if decoding else ints[:tokens],
+        positions=ints[:tokens],
+        token_starts=ints[: rows + 1],
+        page_starts=ints[: rows + 1],
+        ancestors=ints[: tokens * tokens // rows] if decoding and tokens > rows else nothing,
+        group_firsts=ints[:rows] if decoding else nothing,
+    )
+    queries = torch.empty(tokens, mixer.heads, mixer.head_dim, dtype=dtype)
+    kernels.attention(mixer, batch)(queries, kernels.new_cache(2)[0], *sinks)
+
+
+def multiply(kernels, tokens, outputs, inputs, bias=None):
+    weight = Linear(torch.empty(outputs, inputs, dtype=dtype), bias)
+    kernels.linear(torch.empty(tokens, inputs, dtype=dtype), weight)
+
+
+def usual():
+    """Qwen3's layer, at each tile of its products and in each kind of step."""
+    kernels = kernels_for(one_layer(1024, 3072, 16, 8, 128))
+    kernels.add_norm(x, x, norm)
+    kernels.gate(x)
+    cache = kernels.new_cache(2)[0]
+    kernels.rotate_and_store(*kernels.shape.attentions, x, norm, (floats, floats), ints, cache)
+    for step in ((1, 1, True), (16, 128, True), (3, 1001, False)):
+        attend(kernels, *step)
+    for tokens, outputs in ((1, 4096), (8, 1024), (2048, 1024), (2048, 4096)):
+        multiply(kernels, tokens, outputs, 2048)
+    logits = torch.zeros(4, kernels.shape.vocab, dtype=dtype)
+    table = SamplingTable(*[floats[0]] * len(SamplingTable._fields))
+    kernels.penalize(logits, History(floats.int(), ints, ints), table)
+    kernels.draw(logits, floats, floats, ints, table)
+    kernels.log_probabilities(logits, ints)
+
+
+def unusual():
+    """All that it lacks, and the older attention."""
+    shape = one_layer(1024, 3072, 8, 4, 256, activation="gelu_pytorch_tanh", residual_scale=0.2)
+    kernels = kernels_for(shape.with_mixers(lambda mixer: replace(mixer, window=1024)))
+    kernels.add_norm(x, x, norm)
+    kernels.gate(x)
     kernels.normalize(x, norm)
-    kernels.combine(*kernels.route(Experts(64, 32, 8, True), x, floats))
-    sys.exit()
-logits = torch.zeros(4, shape.vocab, dtype=dtype)
-table = SamplingTable(*[floats[0]] * len(SamplingTable._fields))
-kernels.penalize(logits, History(floats.int(), ints, ints), table)
-kernels.draw(logits, floats, floats, ints, table)
+    copies, routes = kernels.route(Experts(64, 32, 8, True), x, floats)
+    weights = torch.empty(32, 64, 1024, dtype=dtype)
+    kernels.combine(kernels.grouped_linear(copies, weights, routes.ends, x), routes)
+    multiply(kernels, 8, 49155, 1024, x)
+    attend(kernels, 2, 2, True, floats)
+    attend(kernels_for(one_layer(1024, 3072, 16, 1, 512)), 2, 2, True)
+    for decoding in (True, False):
+        attend(kernels_for(one_layer(1024, 3072, 16, 8, 128), OlderKernels), 2, 2, decoding)
+
+
+{"usual": usual, "unusual": unusual}[sys.argv[4]]()

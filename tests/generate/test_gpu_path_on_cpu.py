@@ -114,7 +114,7 @@ def test_triton_without_a_compiler_names_the_way_out(
 
 @pytest.mark.parametrize(
     ("capability", "head_dim", "reason"),
-    [((7, 5), 128, "Ampere"), ((9, 0), 512, "not 512"), ((9, 0), 256, "16-bit")],
+    [((7, 5), 128, "Ampere"), ((9, 0), 1024, "not 1024"), ((9, 0), 256, "16-bit")],
 )
 def test_a_slow_path_on_a_card_has_its_reason(
     checkpoints, monkeypatch, capability, head_dim, reason
@@ -206,7 +206,14 @@ def test_every_kernel_compiles_for_real_cards(capability, shared, dtype, layer):
 
     printed = subprocess.check_output(list(map(str, command)), env=env, text=True)
 
-    kernels = {facts["kernel"]: facts for facts in map(json.loads, printed.splitlines())}
-    assert len(kernels) == 8
-    assert all(facts["cubin"] and facts["shared"] <= shared for facts in kernels.values())
-    assert kernels["decode"]["prefetches"]
+    launches = list(map(json.loads, printed.splitlines()))
+    for facts in launches:
+        assert facts["shared"] <= shared
+        assert facts["waits"] == facts["starts early"]
+        if facts["multiplies"] and dtype != "float32":
+            assert facts["prefetches"]
+            assert facts["spilled"] <= 128  # bytes
+    if layer == "usual":
+        for name in ("attend", "finish"):
+            assert len({facts["binary"] for facts in launches if facts["kernel"] == name}) == 1
+        assert len({str(f["multiplies"]) for f in launches if f["kernel"] == "linear"}) == 1

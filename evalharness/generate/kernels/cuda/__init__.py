@@ -1,1 +1,1 @@
-"""CUDA kernels: cuBLAS for products with weights, Triton for the rest."""
+"""CUDA kernels in Triton. The order of every sum is fixed by its row alone, never by the batch."""

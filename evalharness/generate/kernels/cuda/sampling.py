@@ -1,4 +1,4 @@
-"""Penalties, and Gumbel-max sampling with top-p by rejection, which needs no sort."""
+"""Penalties, likelihoods, and Gumbel-max sampling with top-p by rejection, which needs no sort."""
 
 import triton
 import triton.language as tl
@@ -77,6 +77,15 @@ def _rates(
 
 
 @triton.jit
+def _total(masses: tensor) -> tensor:
+    """In fixed point, where order is of no account.
+
+    A float sum's order follows the logits' dtype, which another row's penalty changes.
+    """
+    return tl.sum((masses * 2.0**40).to(tl.int64)).to(tl.float32)
+
+
+@triton.jit
 def draw(
     logits: tensor,
     tops: tensor,
@@ -114,8 +123,23 @@ def draw(
             for base in tl.range(0, VOCAB, BLOCK, num_stages=3):
                 rates = _rates(logits, base + lanes, top, floor, inverse_temperature, VOCAB)
                 higher += tl.where(rates > ruled_out, rates, 0.0)
-            above = tl.sum(higher)
-            racing = ((above > 0) & (above >= top_p * tl.sum(masses)) & (ruled_out > 0)).to(
-                tl.int32
-            )
+            above = _total(higher)
+            outside = (above > 0) & (above >= top_p * _total(masses)) & (ruled_out > 0)
+            racing = outside.to(tl.int32)
     tl.store(out + row, winner)
+
+
+@triton.jit
+def log_probability(
+    logits: tensor, targets: tensor, out: tensor, VOCAB: constexpr, BLOCK: constexpr
+) -> None:
+    """One program a row."""
+    row, lanes = tl.program_id(0), tl.arange(0, BLOCK)
+    logits += row.to(tl.int64) * VOCAB
+    tops, masses = tl.full([BLOCK], -1e30, tl.float32), tl.zeros([BLOCK], tl.float32)
+    for base in tl.range(0, VOCAB, BLOCK, num_stages=3):
+        x = tl.load(logits + base + lanes, base + lanes < VOCAB, float("-inf")).to(tl.float32)
+        new_tops = tl.maximum(tops, x)
+        tops, masses = new_tops, masses * tl.exp(tops - new_tops) + tl.exp(x - new_tops)
+    top, target = tl.max(tops), tl.load(logits + tl.load(targets + row)).to(tl.float32)
+    tl.store(out + row, target - top - tl.log(tl.sum(masses * tl.exp(tops - top))))
