@@ -64,10 +64,10 @@ def budget_chart(entries: Sequence[Entry]) -> Chart | None:
     levels = _round_steps(100 * max(point["accuracy"]["high"] for point in every))
 
     def x(cap: int) -> float:
-        return _between(LEFT + 12, RIGHT, math.log(cap / caps[0]) / math.log(caps[-1] / caps[0]))
+        return between(LEFT + 12, RIGHT, math.log(cap / caps[0]) / math.log(caps[-1] / caps[0]))
 
     def y(share: float) -> float:
-        return _between(BOTTOM, TOP, 100 * share / levels[-1])
+        return between(BOTTOM, TOP, 100 * share / levels[-1])
 
     def dot(point: dict[str, Any]) -> Dot:
         heights = (y(point["accuracy"][key]) for key in ("mean", "low", "high"))
@@ -127,5 +127,5 @@ def _round_steps(highest: float) -> range:
     return range(0, max(1, math.ceil(highest / step)) * step + 1, step)
 
 
-def _between(start: float, end: float, share: float) -> float:
+def between(start: float, end: float, share: float) -> float:
     return round(start + (end - start) * share, 1)

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from evalharness.core.text import printable
 from evalharness.report import terminal
-from evalharness.report.grid import Grid, GridColumn, grid_of
+from evalharness.report.grid import MISSING, Grid, GridColumn, grid_of
+from evalharness.report.grid_files import grid_csv, grid_latex, grid_markdown
 from evalharness.report.numbers import interval, is_share, percent, with_error, with_spread
 from evalharness.report.page import write_comparison_page
 from evalharness.report.standings import Entry, Section, Standings, shared_caveats
@@ -24,9 +25,9 @@ def write_comparison(folder: Path, standings: Standings) -> None:
     write_json(folder / "comparison.json", standings.as_json())
     if not standings.entries:
         return
-    grid = grid_of(standings.entries)
-    for suffix, text in {"md": grid.markdown(), "csv": grid.csv(), "tex": grid.latex()}.items():
-        write_text(folder / f"table.{suffix}", text)
+    grid = grid_of(standings)
+    for suffix, written in {"md": grid_markdown, "csv": grid_csv, "tex": grid_latex}.items():
+        write_text(folder / f"table.{suffix}", written(grid))
     with terminal.optional_page():
         write_comparison_page(folder, standings)
 
@@ -34,7 +35,7 @@ def write_comparison(folder: Path, standings: Standings) -> None:
 def print_comparison(standings: Standings, console: Console | None = None) -> None:
     """The paired tests on each set of problems. Several benchmarks end in their one table."""
     console = console or terminal.console()
-    grid = grid_of(standings.entries)
+    grid = grid_of(standings)
     one_dataset = len({entry.dataset for entry in standings.entries}) == 1
     for section in standings.sections:
         if len(section.entries) > 1 or one_dataset:
@@ -58,15 +59,18 @@ def _print_section(section: Section, grid: Grid, console: Console) -> None:
     reference, paired = section.reference, len(section.entries) > 1
     share, common = reference.measure.bounded, shared_caveats(section.entries)
     # Under one benchmark's title, a name need not repeat it.
-    column = next(one for one in grid.benchmarks if reference in one.entries.values())
-    names = {entry.number: name for name, entry in column.entries.items()}
+    column = next(one for one in grid.benchmarks if reference in one.entries)
+    names = {cell.entries[0].number: name for name, cell in column.cells.items()}
+    entries = section.entries
+    if len(grid.benchmarks) == 1 and grid.has_steps:  # It is the only table.
+        entries = [entry for entry in column.entries if entry in entries]
     heading = ["#", "Run", reference.heading, "95% CI"]
     heading += ["Cut\noff", "No\nanswer"] if reference.generated else []
     heading += ["Difference", "Tied\nwith"] if paired else []
     rows = []
-    for entry in section.entries:
+    for entry in entries:
         own = [one for one in entry.caveats if one not in common]
-        row = [str(entry.number), "; ".join([names.get(entry.number, entry.label), *own])]
+        row = [str(entry.number), "; ".join([names.get(entry.number, entry.name), *own])]
         row += [with_error(entry.score, share), interval(entry.score, share)]
         row += map(percent, [entry.cut_off, entry.shares["no_answer"]] if entry.generated else [])
         row += [section.difference(entry), section.tied_with(entry)] if paired else []
@@ -77,20 +81,24 @@ def _print_section(section: Section, grid: Grid, console: Console) -> None:
 
 def _print_grid(grid: Grid, console: Console) -> None:
     """With many benchmarks and few candidates, it is turned to fit a terminal."""
-    if len(grid.benchmarks) > max(_BENCHMARKS_ACROSS, len(grid.candidates)):
-        heading = ["Benchmark", *grid.candidates]
-        rows = [
-            [one.title, *(_cell(one, name) for name in grid.candidates)] for one in grid.benchmarks
-        ]
+    names = [row.title for row in grid.rows]
+    lines = [[one.title, *(_cell(one, row.name) for row in grid.rows)] for one in grid.columns]
+    if len(grid.benchmarks) > max(_BENCHMARKS_ACROSS, len(names)):
+        print_table(console, ["Benchmark", *names], lines)
     else:
-        heading = grid.heading
-        rows = [[name, *(_cell(one, name) for one in grid.benchmarks)] for name in grid.candidates]
-    print_table(console, heading, rows)
+        heading, *rows = zip(["Run", *names], *lines, strict=True)
+        print_table(console, heading, rows)
+    for note in grid.legend(top="*")[1:]:
+        console.print(Text(note, "dim"), soft_wrap=not console.is_terminal)
 
 
-def _cell(benchmark: GridColumn, candidate: str) -> str:
-    entry, text = benchmark.entries.get(candidate), benchmark.cell(candidate)
-    return f"{text}\n{percent(entry.cut_off)} cut off" if entry and entry.cut_off else text
+def _cell(column: GridColumn, candidate: str) -> str:
+    if (cell := column.cells.get(candidate)) is None:
+        return MISSING
+    lines = ["*" * cell.top + with_spread(cell.score, column.share), *cell.caveats]
+    if len(cell.entries) == 1 and (cut_off := cell.entries[0].cut_off):
+        lines.append(f"{percent(cut_off)} cut off")
+    return "\n".join(lines)
 
 
 def _further_scores(entry: Entry) -> dict[str, str]:
@@ -109,7 +117,7 @@ def _print_further_scores(entries: list[Entry], console: Console) -> None:
     scores = [_further_scores(entry) for entry in entries]
     names = list(dict.fromkeys(name for own in scores for name in own))
     rows = [
-        [str(entry.number), entry.label, *(own.get(name, "") for name in names)]
+        [str(entry.number), entry.name, *(own.get(name, "") for name in names)]
         for entry, own in zip(entries, scores, strict=True)
     ]
     print_table(console, ["#", "Run", *names], rows, names=2)

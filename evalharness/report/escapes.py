@@ -1,6 +1,7 @@
 """Users' text in Markdown, spreadsheets and LaTeX, where it must stay text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from evalharness.core.text import printable
@@ -24,12 +25,30 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        '"': r'\texttt{"}',
+        "'": r"\textquotesingle{}",
         "±": r"$\pm$",
+        "×": r"$\times$",
+        "→": r"$\rightarrow$",
+        "−": "$-$",
+        "…": r"\dots{}",
+        "—": r"\textemdash{}",
+        "µ": r"$\mu$",
         "·": r"$\cdot$",
         "↓": r"$\downarrow$",
         "–": r"\textendash{}",
     }
 )
+# What pdflatex can set with no package: these letters, and these accents on a Latin letter.
+_LETTERS = "ßæÆœŒøØłŁı"
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
 
 
 def markdown_text(text: str) -> str:
@@ -49,4 +68,18 @@ def spreadsheet_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", _CONTROL.sub(" ", text).translate(_LATEX))
+    """In ASCII but for a few letters. What the standard fonts lack is spelt, as in [U+6570]."""
+    text = _CONTROL.sub(" ", unicodedata.normalize("NFC", text)).translate(_LATEX)
+    return re.sub(rf"[^ -~{_LETTERS}]", _latex_letter, re.sub("-(?=-)", "-{}", text))
+
+
+def _latex_letter(found: re.Match[str]) -> str:
+    letter = found[0]
+    if letter in _GREEK:
+        name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+        return f"$\\{name.lower() if letter.islower() else name.title()}$"
+    base, *accents = unicodedata.normalize("NFD", letter)
+    if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        base = r"\i" if base == "i" else base
+        return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
+    return f"{{[}}U+{ord(letter):04X}{{]}}"

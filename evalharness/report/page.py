@@ -4,6 +4,7 @@ import contextlib
 import functools
 import pickle
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -41,7 +42,7 @@ def write_comparison_page(folder: Path, standings: Standings) -> Path:
         _TEMPLATES / "runs.html",
         name=folder.resolve().name,
         standings=standings,
-        grid=grid_of(entries),
+        grid=grid_of(standings),
         short_labels=shortened([entry.label for entry in entries]),
         single=entries[0] if len(entries) == 1 and not standings.failures else None,
         breakdowns=tables,
@@ -113,4 +114,10 @@ def _environment(folder: Path) -> jinja2.Environment:
     for name in ("percent", "signed", "with_error", "with_spread", "interval", "gap", "p_value"):
         environment.filters[name] = getattr(numbers, name)
     environment.filters["thousands"] = "{:,.0f}".format
+    environment.filters["places"] = _places
     return environment
+
+
+def _places(entries: Iterable[Entry]) -> str:
+    """The value of the sample browser's `run` filter."""
+    return ",".join(map(str, sorted(entry.number - 1 for entry in entries)))

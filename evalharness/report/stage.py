@@ -22,7 +22,9 @@ def make_report(config: ReportConfig) -> None:
         raise UserError(f"labels= needs {len(folders)} different names, one for each run found.")
     with claimed_folder(config.runs, config.out, ["report"], repr(config)) as out:
         runs = [_read(folder) for folder in folders]
-        standings = compare_runs(runs, config.labels, _failed_cells(folders))
+        standings = compare_runs(
+            runs, config.labels, _failed_cells(folders), shorten=not config.labels
+        )
         print_comparison(standings)
         write_comparison(out, standings)
     print(f"Saved in {printable(out)}")

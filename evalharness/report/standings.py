@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from evalharness.report.labels import distinct_labels
+from evalharness.report.labels import distinct_labels, short_labels
 from evalharness.report.numbers import gap
 from evalharness.report.terminal import extent
 from evalharness.results.run_folder import Run
@@ -25,6 +25,7 @@ class Entry:
 
     number: int
     label: str
+    name: str  # the label, less what every run's has
     run: Run
     score: Estimate  # of its headline
     shares: Mapping[str, float]  # of each outcome
@@ -53,6 +54,15 @@ class Entry:
     def dataset(self) -> str:
         return str(self.run.summary.get("dataset") or "graded file")
 
+    @property
+    def dropped(self) -> bool:
+        """Whether a race stopped it."""
+        return bool(self.run.summary.get("dropped"))
+
+    @property
+    def finished(self) -> bool:
+        return not (self.dropped or self.shares["error"])
+
     @cached_property
     def cut_off(self) -> float:
         return sum(map(is_cut_off, self.run.samples)) / len(self.run.samples)
@@ -63,7 +73,9 @@ class Entry:
         summary = self.run.summary
         caveats = [scope] if (scope := summary.get("dataset_scope")) else []
         problems = summary.get("problems", self.score.problems)
-        if problems < (total := summary.get("total_problems") or 0):
+        if dropped := summary.get("dropped"):
+            caveats.append(f"dropped after {dropped['after']:,} of {dropped['of']:,}")
+        elif problems < (total := summary.get("total_problems") or 0):
             caveats.append(
                 extent(problems, total, summary.get("settings", {}).get("spread", False))
             )
@@ -82,8 +94,7 @@ class Section:
 
     @cached_property
     def reference(self) -> Entry:
-        """The first of the fullest runs, so that a lucky smoke test is nobody's yardstick."""
-        return max(self.entries, key=lambda one: (not one.shares["error"], one.score.problems))
+        return leader(self.entries)
 
     @property
     def dataset(self) -> str:
@@ -93,7 +104,10 @@ class Section:
 
     def tied_with(self, entry: Entry) -> str:
         """The runs that `entry` can't be told from, as in "1, 3–5", or a count if that is long."""
-        tied = sorted(number for number, pair in entry.against.items() if pair.tied)
+        if entry.dropped:  # The race has already told it from the best, by a test of its own.
+            return "–"
+        racing = {one.number for one in self.entries if not one.dropped}
+        tied = sorted(n for n, pair in entry.against.items() if pair.tied and n in racing)
         spans = [
             [n for _, n in span] for _, span in groupby(enumerate(tied), lambda e: e[1] - e[0])
         ]
@@ -110,7 +124,7 @@ class Section:
         reference = self.reference
         if entry is reference:
             beaten = sum(pair.first_is_ahead and not pair.tied for pair in entry.against.values())
-            return "best" if beaten == len(self.entries) - 1 else "reference"
+            return "best" if entry.finished and beaten == len(self.entries) - 1 else "reference"
         if (pair := entry.against.get(reference.number)) is None:
             return "unpaired"
         shared = pair.difference.problems
@@ -177,6 +191,7 @@ class Standings:
                 "cut_off": entry.cut_off,
                 "no_answer": entry.shares["no_answer"],
                 "caveats": entry.caveats,
+                **{key: entry.run.summary.get(key) for key in ("step", "training_run", "dropped")},
             }
             for entry in self.entries
         ]
@@ -199,13 +214,18 @@ def compare_runs(
     runs: Sequence[Run],
     labels: Sequence[str] | None = None,
     failures: Mapping[str, str] | None = None,
+    *,
+    shorten: bool = True,
 ) -> Standings:
     """Score and pair `runs`. Without `labels`, each is named by what sets it apart."""
+    labels = labels or distinct_labels(runs)
+    names = short_labels([*labels, *(failures or ())]) if shorten else labels
     entries: list[Entry] = []
     failed = dict(failures or {})
-    for label, run in zip(labels or distinct_labels(runs), runs, strict=True):
+    for label, name, run in zip(labels, names[: len(runs)], runs, strict=True):
         if score := mean_score(run.samples, measure_of(run.summary)):
-            entries.append(Entry(len(entries) + 1, label, run, score, outcome_shares(run.samples)))
+            shares = outcome_shares(run.samples)
+            entries.append(Entry(len(entries) + 1, label, name, run, score, shares))
         elif run.summary.get("sandbox") == "later":
             failed[label] = "It is not graded yet."
         else:
@@ -213,9 +233,20 @@ def compare_runs(
     return Standings(entries, [_section(linked) for linked in _linked(entries)], failed)
 
 
+def leader(entries: Iterable[Entry]) -> Entry:
+    """The best of the fullest runs, so that a lucky smoke test is nobody's yardstick."""
+    return max(
+        entries,
+        key=lambda one: (one.finished, one.score.problems, one.measure.sign * one.score.mean),
+    )
+
+
 def shared_caveats(entries: Sequence[Entry]) -> list[str]:
-    """Those that hold for every one, and so need be said only once."""
-    return [one for one in entries[0].caveats if all(one in entry.caveats for entry in entries)]
+    """Those that need be said only once. That a run is unfinished is said beside its score."""
+    first = leader(entries)
+    if not first.finished:
+        return []
+    return [one for one in first.caveats if all(one in e.caveats or e.dropped for e in entries)]
 
 
 def mixed_graders_note(versions: Iterable[str]) -> list[str]:
@@ -251,7 +282,7 @@ def _linked(entries: list[Entry]) -> Iterator[list[Entry]]:
 def _section(linked: list[Entry]) -> Section:
     """Order the runs, and fill in each one's `against`."""
     measure = linked[0].measure
-    entries = sorted(linked, key=lambda one: (-measure.sign * one.score.mean, one.number))
+    entries = sorted(linked, key=lambda e: (e.dropped, -measure.sign * e.score.mean, e.number))
     section = Section(entries)
     reference = entries.index(section.reference)
     for pair in compare([entry.run.samples for entry in entries], measure, reference):

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -9,6 +10,7 @@ from rich.console import Console
 from evalharness.report.comparison import print_comparison, write_comparison
 from evalharness.report.escapes import latex_text
 from evalharness.report.grid import grid_of
+from evalharness.report.grid_files import grid_csv, grid_markdown
 from evalharness.report.numbers import is_share
 from evalharness.report.standings import compare_runs
 from evalharness.stats import paired
@@ -45,7 +47,7 @@ def test_names_are_whole_at_80_columns(tmp_path):
     ]
     lines = printed(compare_runs(runs)).splitlines()
     assert max(map(len, lines)) <= 80
-    assert all(line.count("outputs") == sum(name in line for name in names) for line in lines)
+    assert all(line.count("check") == len(re.findall("checkpoint-[24]00", line)) for line in lines)
 
 
 def test_where_lower_is_better_the_lowest_leads_and_wins(tmp_path):
@@ -72,14 +74,13 @@ def test_a_suite_is_one_table_of_candidates_by_benchmarks(tmp_path, sweep_labels
 
     write_comparison(tmp_path, compare_runs(runs, labels))
 
-    a, b = ("model=a", "model=b") if sweep_labels else "ab"
     assert (tmp_path / "table.md").read_text().splitlines()[:4] == [
-        "| Run | sums, first 20 of 40 | words, first 20 of 40 |",
-        "| --- | --- | --- |",
-        f"| {a} | 25.0% ± 9.9 | 0.0% (0.0–16.8) |",
-        f"| {b} | 50.0% ± 11.5 | – |",
+        "| Run | sums, first 20 of 40 | words, first 20 of 40 | Average |",
+        "| --- | --- | --- | --- |",
+        "| a | **25.0 ± 9.9** | 0.0 (0.0–16.8) | 12.5 ± 5.0 |",
+        "| b | **50.0 ± 11.5** | – | – |",
     ]
-    assert rf"{b} & 50.0\% $\pm$ 11.5 & " in (tmp_path / "table.tex").read_text()
+    assert r"b & \textbf{50.0 $\pm$ 11.5} & " in (tmp_path / "table.tex").read_text()
     first, second = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
     assert (first["sums"], first["words_se"], second["words"]) == ("25", "", "")
 
@@ -87,16 +88,17 @@ def test_a_suite_is_one_table_of_candidates_by_benchmarks(tmp_path, sweep_labels
 def test_a_row_never_holds_two_models(tmp_path):
     cells = [(m, d, p) for m, d in [("a", "sums"), ("b", "words")] for p in ("boxed", "plain")]
     runs = [scored_run(tmp_path / (m + p), [1], model=m, dataset=d, prompt=p) for m, d, p in cells]
-    assert grid_of(compare_runs(runs).entries).candidates == [f"{m} · {p}" for m, _, p in cells]
+    names = [row.name for row in grid_of(compare_runs(runs)).rows]
+    assert names == [f"{m} · {p}" for m, _, p in cells]
 
 
 def test_names_stay_text_in_every_table(tmp_path):
     name = "=a|b_*c* <i>[x](y) & 5% \\input{z}"
-    grid = grid_of(compare_runs([scored_run(tmp_path / "a", [1])], [f"{name}\x1b"]).entries)
+    grid = grid_of(compare_runs([scored_run(tmp_path / "a", [1])], [f"{name}\x1b"]))
 
-    tokens = MarkdownIt().enable("table").parse(grid.markdown())
+    tokens = MarkdownIt().enable("table").parse(grid_markdown(grid))
     assert [("text", name)] in [[(t.type, t.content) for t in one.children or []] for one in tokens]
-    assert list(csv.reader(io.StringIO(grid.csv())))[1][0] == f"'{name}\\x1b"
+    assert list(csv.reader(io.StringIO(grid_csv(grid))))[1][0] == f"'{name}\\x1b"
     assert latex_text("[a]--b_$\\x{}") == r"{[}a{]}-{}-b\_\$\textbackslash{}x\{\}"
 
 
@@ -138,7 +140,7 @@ def test_one_model_on_many_benchmarks_gets_a_row_for_each(tmp_path, capsys):
     print_comparison(compare_runs(runs))
 
     out = capsys.readouterr().out
-    assert [line.split()[0] for line in out.splitlines() if "50.0%" in line] == names
+    assert [line.split()[0] for line in out.splitlines() if "50.0%" in line] == [*names, "Average"]
     assert "not paired" not in out
 
 
