@@ -10,8 +10,7 @@ from evalharness.results.run_folder import Run
 
 _LONG_START = 16
 _NAMES = ("model", "dataset", "prompt")
-# A label is made of parts, as in "small · boxed" or "model=small prompt=boxed".
-_BETWEEN_PARTS = re.compile(r" · | (?=[\w.+/]+=)")
+_KEY = re.compile(r"[\w.+/]+=")
 _NAMING_KEY = re.compile(r"^(model|dataset|prompt)(\.path|\.name)?=(?=.)")
 # What a summary without these keys means.
 _WHEN_ABSENT = {"scoring": "generate", "grader": "math", "gpus": 1}
@@ -47,7 +46,8 @@ def distinct_labels(runs: Sequence[Run]) -> list[str]:
 
 
 def parts_of(label: str) -> list[str]:
-    return _BETWEEN_PARTS.split(label)
+    """Of "small · boxed", or of a sweep's "model=small prompt=boxed"."""
+    return re.split(rf" · | (?={_KEY.pattern})" if _KEY.match(label) else " · ", label)
 
 
 def short_labels(labels: Sequence[str]) -> list[str]:
@@ -83,7 +83,12 @@ def _key_and_value(part: str) -> tuple[str, str]:
 
 def _shared_folders(paths: list[str]) -> str:
     start = os.path.commonprefix([path.rstrip("/") for path in paths])  # noqa: RUF071
-    return start[: start.rfind("/") + 1] if len(set(paths)) > 1 else ""
+    folders = start[: start.rfind("/") + 1] if len(set(paths)) > 1 else ""
+    if all(
+        path.removeprefix(folders).isdecimal() for path in paths
+    ):  # "seed/1" says more than "1".
+        return folders[: folders.rfind("/", 0, -1) + 1]
+    return folders
 
 
 def shortened(labels: Sequence[str]) -> list[str]:
