@@ -110,6 +110,6 @@ class Resources:
         return HashedCheckpoint(
             found,
             UnchangedCheck(found.folder, tuple(map(stamp, found.files))),
-            fingerprint(found.files, remembered, write=not self.dry),
+            fingerprint(found.files, remembered, write=not self.dry) if found.files else "",
             fingerprint([found.tokenizer.file], remembered, write=not self.dry),
         )
