@@ -6,7 +6,7 @@ CARRIED := hydra-core omegaconf antlr4-python3-runtime lark
 # Compiled, so fetched for that machine's Python.
 CARRIED_COMPILED := greenlet isal math-core
 GPU_PYTHON_VERSION ?= 3.12
-PYTHONS ?= 3.11 3.12
+PYTHONS ?= 3.11 3.12 3.13
 BENCH ?= generation suite interfaces lm_eval instructions code sandbox backends grading store ranking report
 
 .PHONY: help install demo test test-vllm lint format check-installs peers bench wheels gpu-check

@@ -111,7 +111,8 @@ print(evalharness.__file__)
 
 @pytest.mark.skipif(INSTALLED, reason="needs the dev extra")
 def test_nothing_that_is_pinned_is_unused():
-    extras = [one for extra in PROJECT["optional-dependencies"].values() for one in extra]
+    optional = PROJECT["optional-dependencies"]
+    extras = [one for name in optional.keys() - {"vllm"} for one in optional[name]]
     lines = (ROOT / "requirements.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
     if distribution("torch").version.partition("+")[0] != pins["torch"]:
