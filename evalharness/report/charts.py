@@ -12,7 +12,7 @@ from evalharness.report.standings import Entry
 from evalharness.stats.scores import Estimate
 
 WIDTH, HEIGHT = 520, 240
-LEFT, RIGHT, TOP, BOTTOM = 46, 500, 10, 198
+LEFT, RIGHT, TOP, BOTTOM = 52, 500, 12, 194
 MAX_CURVES = 8  # More colours than this can't be told apart.
 
 Tick = tuple[float, str]
@@ -42,7 +42,8 @@ class Bar:
     width: float
     height: float
     outcome: str
-    title: str
+    count: int
+    tokens: str  # its range
 
 
 @dataclass(frozen=True)
@@ -102,8 +103,8 @@ def length_chart(rows: Sequence[Sample], outcomes: Sequence[str], longest: int) 
         for outcome in outcomes:
             if count := counts[i, outcome]:
                 top -= count * unit
-                title = f"{i * step + bool(i):,}–{(i + 1) * step:,} tokens: {count:,} {outcome}"
-                bars.append(Bar(LEFT + i * width, top, width - 1, count * unit, outcome, title))
+                place = LEFT + i * width, top, width - 1, count * unit
+                bars.append(Bar(*place, outcome, count, f"{i * step + bool(i)}-{(i + 1) * step}"))
     return Chart(
         [(LEFT + i * width, f"{i * step:,}") for i in range(0, bins + 1, 4 if bins > 8 else 1)],
         [(BOTTOM - level * unit, f"{level:,}") for level in levels],

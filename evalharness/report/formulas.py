@@ -1,6 +1,5 @@
 """The formulas in a page's texts, as MathML, which browsers lay out by themselves."""
 
-import functools
 import re
 from collections.abc import Iterable
 
@@ -8,7 +7,8 @@ from math_core import LatexError, LatexToMathML
 
 MAX_CHARACTERS = 32_000_000  # of a page's text, so that a huge report stays quick to write
 _LONGEST = 2000
-_REMEMBERED = 50_000  # formulas: the short ones come again and again
+_INLINE = r"[^$\\\n]{0,500}(?:\\.[^$\\\n]{0,500}){0,100}"
+_BLOCK = r"\{(?:align|equation|gather)\*?\}"
 
 
 def _braces(depth: int) -> str:
@@ -16,19 +16,19 @@ def _braces(depth: int) -> str:
 
 
 # The page's script finds formulas by this pattern too, so it keeps to what both languages read.
-# No formula holds its own opening mark, so a response that repeats one costs linear time.
+# No formula holds its own opening mark, so a response that repeats one costs linear time. It has
+# no groups, and takes runs of plain characters at once: that makes a scan three times as quick.
 FORMULA = re.compile(
     "|".join(
         [
-            rf"\$\$([\s\S]{{1,{_LONGEST}}}?)\$\$",
-            rf"\\(?<!\\\\)\[((?:[^\\]|\\[^\[\]]){{1,{_LONGEST}}})\\\]",
-            r"\\begin\{(align\*?|equation\*?|gather\*?)\}"
-            rf"(?:(?!\\begin\{{\3)[\s\S]){{1,{_LONGEST}}}?\\end\{{\3\}}",
-            rf"\\\(((?:[^\\]|\\[^()]){{1,{_LONGEST}}})\\\)",
+            rf"\$\$[\s\S]{{1,{_LONGEST}}}?\$\$",
             # Prices are not formulas: a pair of dollars is padded on both sides or on neither,
             # and no digit follows it.
-            r"\$(?<!\\\$)((?! )(?:[^$\\\n]|\\.){1,500}(?<! )| (?:[^$\\\n]|\\.){1,500} (?!\$ \d))"
+            rf"\$(?<!\\\$)(?:(?![ $]){_INLINE}(?<! )| (?=[^$]{{2}}){_INLINE}(?<= )(?!\$ \d))"
             r"\$(?!\d|<<)",
+            r"\\(?<!\\\\)\[[^\\]*(?:\\[^\[\]][^\\]*){0,500}\\\]",
+            r"\\\([^\\]*(?:\\[^()][^\\]*){0,500}\\\)",
+            rf"\\begin{_BLOCK}(?:(?!\\begin{_BLOCK})[\s\S]){{1,{_LONGEST}}}?\\end{_BLOCK}",
             rf"\\boxed{_braces(3)}",
         ]
     ),
@@ -50,34 +50,34 @@ class Typesetter:
 
     def __init__(self) -> None:
         self._converter = LatexToMathML(annotation=True, fancy_error=False, max_expansions=200)
-        self._mathml = functools.lru_cache(maxsize=_REMEMBERED)(self._convert)
+        self._found: set[str] = set()
         self.skipped = False
         self._characters = 0
 
-    def table(self, texts: Iterable[str], answers: Iterable[str] = ()) -> dict[str, str]:
-        """From each formula as written, with its blanks collapsed. One that fails is left out.
-
-        An answer has no delimiters, so it is typeset whole if it looks like LaTeX.
-        """
-        found: dict[str, tuple[str, bool]] = {}  # its source, and whether it stands on its own line
+    def read(self, texts: Iterable[str]) -> None:
         for text in texts:
-            if "$" not in text and "\\" not in text:
-                continue
-            self._characters += len(text)
-            if self._characters > MAX_CHARACTERS:
-                self.skipped = self.skipped or bool(FORMULA.search(text))
-                continue
-            for match in FORMULA.finditer(text):
-                if match[0] not in found:
-                    source = match[1] or match[2] or match[4] or match[5] or match[0]
-                    found[match[0]] = source, bool(match[1] or match[2] or match[3])
+            if "$" in text or "\\" in text:
+                self._characters += len(text)
+                if self._characters <= MAX_CHARACTERS:
+                    self._found.update(FORMULA.findall(text))
+                elif not self.skipped:
+                    self.skipped = bool(FORMULA.search(text))
+
+    def table(self, answers: Iterable[str] = ()) -> dict[str, str]:
+        """The formulas read since the last table, by their text with its blanks collapsed.
+
+        One that fails is left out. An answer has no delimiters, so it is typeset whole if it
+        looks like LaTeX.
+        """
+        found = {written: _source(written) for written in sorted(self._found)}
+        self._found.clear()
         for text in answers:
-            if len(text) <= _LONGEST and _BARE_LATEX.search(text) and not _DELIMITED.search(text):
+            if _BARE_LATEX.search(text) and not _DELIMITED.search(text):
                 found[text] = text, False
         return {
             _BLANKS.sub(" ", written): mathml
-            for written, formula in found.items()
-            if (mathml := self._mathml(*formula))
+            for written, (source, display) in found.items()
+            if len(source) <= _LONGEST and (mathml := self._convert(source, display))
         }
 
     def _convert(self, source: str, display: bool) -> str | None:
@@ -85,6 +85,13 @@ class Typesetter:
             return self._converter.convert_with_local_state(_as_meant(source), displaystyle=display)
         except (LatexError, UnicodeEncodeError):
             return None
+
+
+def _source(written: str) -> tuple[str, bool]:
+    """What lies between the delimiters, and whether it stands on a line of its own."""
+    if written.startswith(("$$", r"\[", r"\(")):
+        return written[2:-2], written[1] != "("
+    return written[1:-1] if written[0] == "$" else written, written.startswith(r"\begin")
 
 
 def _as_meant(source: str) -> str:

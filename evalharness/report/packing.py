@@ -7,8 +7,10 @@ import base64
 import bisect
 import itertools
 import json
+import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +18,9 @@ import numpy as np
 from isal import isal_zlib
 
 from evalharness.core.records import Sample
-from evalharness.data.choices import LETTERS
 from evalharness.report.formulas import FORMULA, Typesetter
 from evalharness.report.labels import shortened
+from evalharness.report.panels import panels_of
 from evalharness.report.standings import Entry
 from evalharness.results.run_folder import Run, stream_samples
 from evalharness.stats.paired import pairing_key
@@ -33,6 +35,8 @@ _SHOWN = (
 )
 # The id counts the rows of a run that has no texts.
 _STREAMED = ["id", "response", "prompt", "details", "turns"]
+_TYPESET = ("reply", "verdict", "choice")  # kinds of panel
+_WAITING = 16  # chunks, at most, that are read and not yet compressed
 _SEPARATOR = b"\xff"  # No UTF-8 text holds this byte.
 
 
@@ -40,6 +44,7 @@ _SEPARATOR = b"\xff"  # No UTF-8 text holds this byte.
 class Packed:
     index: str
     chunks: list[str]
+    formulas: str  # of the responses
     clipped_to: int | None  # characters kept of each text, if the page could not hold them all
     all_typeset: bool
 
@@ -47,30 +52,40 @@ class Packed:
 def pack_samples(entries: Sequence[Entry], facets: Sequence[str]) -> Packed:
     typesetter = Typesetter()
     index = _index(entries, facets, typesetter)
-    chunks: list[str] = []
-    characters, allowance = 0, None
-    for texts in _chunks(entries):
-        characters += sum(map(len, texts))
-        if characters > MAX_CHARACTERS:
-            allowance = _allowance([len(text) for texts in _chunks(entries) for text in texts])
-            clipped = ([_clip(text, allowance) for text in own] for own in _chunks(entries))
-            chunks.clear()
-            chunks += (_pack(own, typesetter) for own in clipped)
-            break
-        chunks.append(_pack(texts, typesetter))
-    packed_index = _compress(json.dumps(index, separators=(",", ":"), default=str).encode())
-    return Packed(packed_index, chunks, allowance, not typesetter.skipped)
+    allowance = None
+    if (chunks := _pack(_chunks(entries, typesetter), MAX_CHARACTERS)) is None:
+        allowance = _allowance([len(text) for texts in _chunks(entries) for text in texts])
+        chunks = _pack([_clip(text, allowance) for text in own] for own in _chunks(entries))
+    packed_index, formulas = (_compress([_json(one)]) for one in (index, typesetter.table()))
+    return Packed(packed_index, chunks or [], formulas, allowance, not typesetter.skipped)
 
 
-def _chunks(entries: Sequence[Entry]) -> Iterator[list[str]]:
-    """Each sample's response, its prompt and its `_panels`."""
-    texts = (
-        text
-        for entry in entries
-        for one in _with_texts(entry.run)
-        for text in (one.get("response") or "", one.get("prompt") or "", _panels(one, entry.run))
-    )
-    while chunk := list(itertools.islice(texts, 3 * CHUNK_ROWS)):
+def _pack(chunks: Iterable[list[str]], most: float = math.inf) -> list[str] | None:
+    """None if they hold over `most` characters. A thread compresses while the next are read."""
+    packed: list[Future[str]] = []
+    characters = 0
+    with ThreadPoolExecutor(1) as pool:
+        for texts in chunks:
+            characters += sum(map(len, texts))
+            if characters > most:
+                return None
+            packed.append(pool.submit(_compress, texts))
+            if len(packed) > _WAITING:
+                packed[-_WAITING].result()
+    return [one.result() for one in packed]
+
+
+def _chunks(entries: Sequence[Entry], typesetter: Typesetter | None = None) -> Iterator[list[str]]:
+    """Each sample's response, its prompt, and its panels as JSON."""
+
+    def texts(sample: Sample, run: Run) -> tuple[str, str, str]:
+        response, panels = sample.get("response") or "", panels_of(sample, run.summary)
+        if typesetter:
+            typesetter.read([response, *(one.text for one in panels if one.kind in _TYPESET)])
+        return response, sample.get("prompt") or "", _json(panels) if panels else ""
+
+    every = (text for e in entries for one in _with_texts(e.run) for text in texts(one, e.run))
+    while chunk := list(itertools.islice(every, 3 * CHUNK_ROWS)):
         yield chunk
 
 
@@ -81,35 +96,8 @@ def _with_texts(run: Run) -> Iterable[Sample]:
     return map(operator.or_, run.samples, stream_samples(run.folder, _STREAMED, len(run.samples)))
 
 
-def _panels(sample: Sample, run: Run) -> str:
-    """What else there is to show of a sample: titles and texts as JSON, or nothing."""
-    panels = []
-    if sample.get("log_likelihoods"):
-        panels.append(("Choices", "\n".join(_choices(sample, run))))
-    for name, value in json.loads(sample.get("details") or "{}").items():
-        panels.append((name, value if isinstance(value, str) else _json(value)))
-    for number, turn in enumerate(json.loads(sample.get("turns") or "[]"), start=1):
-        title = f"Turn {number}, {turn.get('model') or 'model'}"
-        for name in ("prompt", "response"):
-            value = turn.get(name)
-            panels.append((f"{title}: {name}", value if isinstance(value, str) else _json(value)))
-    return _json(panels) if panels else ""
-
-
-def _choices(sample: Sample, run: Run) -> Iterator[str]:
-    """Each choice's log-likelihood, in all and per character, and the metrics that chose it."""
-    picks = {name: sample.get(f"answer_{name}") for name in sample["metrics"]}
-    letters_scored = "{choices}" in run.summary.get("settings", {}).get("template", "")
-    totals = sample["log_likelihoods"]
-    for letter, text, total in zip(LETTERS, sample["choices"], totals, strict=False):
-        length = len(letter if letters_scored else text) or 1
-        figure = "not finite" if total is None else f"{total:.3f}, {total / length:.3f} a character"
-        chosen = " and ".join(name for name, pick in picks.items() if pick == letter)
-        yield f"{letter}. {text}  (log-likelihood {figure}{chosen and f'; chosen by {chosen}'})"
-
-
 def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def _index(
@@ -143,16 +131,25 @@ def _index(
         for sample in entry.run.samples
         for text in (sample.get("gold"), sample.get("answer"))
     )
+    typesetter.read([*answers, *statements])
     return {
         "formulaPattern": FORMULA.pattern,
-        "formulas": typesetter.table([*answers, *statements], answers),
-        "runs": shortened([entry.label for entry in entries]),
+        "formulas": typesetter.table(answers),
+        "runs": shortened([entry.name for entry in entries]),
+        "labels": [entry.label for entry in entries],
+        "programs": [_holds_programs(entry) for entry in entries],
         "measures": [vars(entry.measure) for entry in entries],
         "columns": ["run", "problem", "facets", "cutOff", *_SHOWN],
         "samples": samples,
         "problems": problems,
         "chunkRows": CHUNK_ROWS,
     }
+
+
+def _holds_programs(entry: Entry) -> bool:
+    """Whether responses are run as code. One with a Python tool is prose around its code."""
+    summary = entry.run.summary
+    return bool(summary.get("sandbox")) and "tools_as" not in summary.get("settings", {})
 
 
 def _allowance(lengths: list[int]) -> int:
@@ -170,12 +167,7 @@ def _clip(text: str, allowance: int) -> str:
     return text[:half] + gap + text[len(text) - half :]
 
 
-def _pack(texts: list[str], typesetter: Typesetter) -> str:
-    """The texts, and last the formulas in their responses."""
-    texts = [*texts, _json(typesetter.table(texts[::3]))]
-    return _compress(_SEPARATOR.join([text.encode(errors="replace") for text in texts]))
-
-
-def _compress(content: bytes) -> str:
+def _compress(texts: list[str]) -> str:
     """Base 64 holds no character that HTML reads as markup, whatever the model wrote."""
+    content = _SEPARATOR.join([text.encode(errors="replace") for text in texts])
     return base64.b64encode(isal_zlib.compress(content)).decode("ascii")

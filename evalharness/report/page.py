@@ -4,7 +4,7 @@ import contextlib
 import functools
 import pickle
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,7 +14,8 @@ from jinja2.bccache import Bucket
 from evalharness.core.paths import cache_folder
 from evalharness.grade.verdict import Outcome
 from evalharness.report import charts, numbers
-from evalharness.report.grid import grid_of
+from evalharness.report.curves import step_charts
+from evalharness.report.grid import Grid, grid_of
 from evalharness.report.labels import shortened
 from evalharness.report.packing import pack_samples
 from evalharness.report.standings import Entry, Section, Standings, compare_runs
@@ -34,7 +35,7 @@ def write_run_page(run: Run) -> Path:
 
 def write_comparison_page(folder: Path, standings: Standings) -> Path:
     """Write report.html into `folder`, for the runs given to `standings.compare_runs`."""
-    entries = standings.entries
+    entries, grid = standings.entries, grid_of(standings)
     tables = [_breakdowns(section) for section in standings.sections]
     facets = list(dict.fromkeys(column for own in tables for column in own))
     return write_page(
@@ -42,14 +43,38 @@ def write_comparison_page(folder: Path, standings: Standings) -> Path:
         _TEMPLATES / "runs.html",
         name=folder.resolve().name,
         standings=standings,
-        grid=grid_of(standings),
-        short_labels=shortened([entry.label for entry in entries]),
+        grid=grid,
+        curves=step_charts(grid),
         single=entries[0] if len(entries) == 1 and not standings.failures else None,
         breakdowns=tables,
-        facets=facets,
         lengths={entry.number: _lengths(entry) for entry in entries},
-        packed=pack_samples(entries, facets),
+        **browser_values(entries, facets, _groups(standings, grid)),
     )
+
+
+def browser_values(
+    entries: Sequence[Entry],
+    facets: Sequence[str] = (),
+    groups: Mapping[str, Sequence[Entry]] | None = None,
+) -> dict[str, Any]:
+    """What samples.html needs. `groups` are sets of runs that can be shown together, by name."""
+    names = shortened([entry.name for entry in entries])
+    return {
+        "entries": entries,
+        "short_names": names,
+        "groups": {name: own for name, own in (groups or {}).items() if len(own) > 1},
+        "facets": facets,
+        "packed": pack_samples(entries, facets),
+    }
+
+
+def _groups(standings: Standings, grid: Grid) -> dict[str, Sequence[Entry]]:
+    """Those that a figure links to: the runs of an average, and of a breakdown's column."""
+    averaged = grid.average.cells.items() if grid.average else ()
+    groups = {f"{name}: the average": cell.entries for name, cell in averaged}
+    if len(standings.sections) > 1:
+        groups |= {f"all on {section.dataset}": section.entries for section in standings.sections}
+    return dict(groups)
 
 
 def write_page(folder: Path, template: Path, **values: Any) -> Path:

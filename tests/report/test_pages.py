@@ -19,6 +19,7 @@ from evalharness.results.run_folder import write_run
 from tests.rank.builder import SWE, Registry
 from tests.report.runs import scored_run
 
+QUIET = ["--disable-background-networking", "--disable-component-update", "--no-pings"]
 MARKUP = '</script><img src="x" onerror="document.title=1"><b>[red]{{ 7 * 7 }}</b>'
 
 
@@ -47,7 +48,7 @@ def browser():
     if not (program := shutil.which("chromium")):
         pytest.skip("install chromium to test the pages in a browser")
     with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture
@@ -93,7 +94,6 @@ def test_text_stays_text_and_only_formulas_are_typeset(page, tmp_path):
     assert page.inner_text(".response").startswith(MARKUP + r" costs $5 or $6. $\bad{$")
     assert page.locator("img, .response [href]").count() == 0
     page.uncheck("[name=typeset]")
-    page.click("#samples .row summary")
     assert page.text_content(".response") == f"{response} Reply 0."
 
 
@@ -284,8 +284,7 @@ def test_a_choice_shows_the_figure_that_it_was_chosen_by(page, tmp_path):
     run = scored_run(tmp_path / "a", [1], metrics={"acc": [0], "acc_norm": [1]}, more=more)
     page.goto(write_run_page(run).as_uri())
     page.click("#samples .row summary")
-    page.wait_for_selector("#samples .response")
-    assert "-5.000, -0.500 a character; chosen by acc_norm" in page.inner_text("#samples .detail")
+    assert "certainly!\t-5.000\t-0.500\tacc_norm" in page.inner_text("#samples .choices")
     assert page.title().startswith("100.0% · a · sums · a")
 
 
