@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import fields, replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -31,21 +32,24 @@ capability, shared_memory, dtype = int(sys.argv[1]), int(sys.argv[2]), getattr(t
 
 def compile_instead(kernel, *arguments, grid, warmup, **named):
     compiled = launch(kernel, *arguments, grid=grid, warmup=True, **named)
-    with tempfile.NamedTemporaryFile() as cubin:
-        cubin.write(compiled.asm["cubin"])
-        cubin.flush()
-        command = [knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
-        used = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    ptx, notes = compiled.asm["ptx"], ""
+    if "mma." in ptx:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "k.ptx").write_text(ptx)
+            target = re.search(r"\.target (\w+)", ptx)[1]
+            command = [knobs.nvidia.ptxas.path, "-v", "--gpu-name", target, "k.ptx"]
+            notes = subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
     facts = {
         "kernel": kernel.__name__,
         "binary": compiled.hash,
-        "registers": int(used["REG"]),
-        "spilled": int(used["STACK"]),
+        "registers": sum(map(int, re.findall(r"(\d+) registers", notes))),
+        "spilled": sum(map(int, re.findall(r"(\d+) bytes stack frame", notes))),
+        "serialized": "instructions are serialized" in notes,
         "shared": compiled.metadata.shared,
-        "prefetches": "cp.async" in compiled.asm["ptx"],
-        "waits": "griddepcontrol.wait" in compiled.asm["ptx"],
+        "prefetches": "cp.async" in ptx,
+        "waits": "griddepcontrol.wait" in ptx,
         "starts early": compiled.metadata.launch_pdl,
-        "multiplies": sorted(set(re.findall(r"\b(wgmma|mma)\.", compiled.asm["ptx"]))),
+        "multiplies": sorted(set(re.findall(r"\b(wgmma|mma)\.", ptx))),
     }
     print(json.dumps(facts))
 

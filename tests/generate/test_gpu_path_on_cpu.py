@@ -212,6 +212,7 @@ def test_every_kernel_compiles_for_real_cards(capability, shared, dtype, layer):
         assert facts["waits"] == facts["starts early"]
         if facts["multiplies"] and dtype != "float32":
             assert facts["prefetches"]
+            assert not facts["serialized"]
             assert facts["spilled"] <= 128  # bytes
     if layer == "usual":
         for name in ("attend", "finish"):

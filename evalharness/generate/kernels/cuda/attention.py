@@ -102,6 +102,10 @@ def attend(
             some_keys = tl.load(keys + block + within, held, 0)
             some_values = tl.load(values + block + within, held, 0)
             scores = tl.dot(own_queries, tl.trans(some_keys), input_precision="ieee")
+            # Here, and not after the second product: Triton would not wait for that one to end.
+            if (first == segment_start(segment_of(first))) & (first > start):
+                all_top, all_mass, all_mixed = _fold(all_top, all_mass, all_mixed, top, mass, mixed)
+                top, mass, mixed = _empty(QUERIES, DIM)
             behind = position - first - offsets[None, :]
             visible = behind >= RECENT
             if WINDOW is not None:
@@ -112,9 +116,7 @@ def attend(
             top, mass = new_top, tl.fma(mass, kept, tl.sum(weights, 1, keep_dims=True))
             weights = weights.to(some_values.dtype)
             mixed = tl.dot(weights, some_values, mixed * kept, input_precision="ieee")
-            if (segment_of(first + KEYS) > segment_of(first)) | (first + KEYS >= stop):
-                all_top, all_mass, all_mixed = _fold(all_top, all_mass, all_mixed, top, mass, mixed)
-                top, mass, mixed = _empty(QUERIES, DIM)
+        all_top, all_mass, all_mixed = _fold(all_top, all_mass, all_mixed, top, mass, mixed)
 
         at = tl.load(item + 5) * tokens * HEADS + query
         tl.store(softmaxes + 2 * at, all_top, active)

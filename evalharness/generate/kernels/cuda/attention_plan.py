@@ -166,10 +166,11 @@ def plan(
     token, inside = tl.minimum(lane, tokens - 1), lane < tokens
     position = tl.load(positions + token).to(tl.int32)
     row = tl.zeros([TOKENS], tl.int32)
-    for base in range(0, rows, 128):
-        others = base + tl.arange(0, 128)[None, :]
-        ends = tl.load(token_starts + others + 1, others < rows, 2**30).to(tl.int32)
-        row += tl.sum((ends <= token[:, None]).to(tl.int32), 1)
+    span = rows
+    while span > 1:  # A binary search.
+        half = span // 2
+        row = tl.where(tl.load(token_starts + row + half) <= token, row + half, row)
+        span -= half
 
     behind = RECENT - 1 - tl.arange(0, RECENT)[None, :]
     place = position[:, None] - behind

@@ -129,10 +129,10 @@ def _sum(
 
 
 @triton.jit
-def _store(total: tensor, bias: tensor, out: tensor, columns: tensor, inside: tensor) -> None:
+def _biased(total: tensor, bias: tensor, at: tensor, inside: tensor) -> tensor:
     if bias is not None:
-        total += tl.load(bias + columns, inside, 0).to(tl.float32)
-    tl.store(out + columns, total, inside)
+        total += tl.load(bias + at, inside, 0).to(tl.float32)
+    return total
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -173,10 +173,10 @@ def linear(
     columns = (first_column + tl.arange(0, COLUMNS))[None, :]
     x, weight = x + rows * inputs, weight + columns.to(tl.int64) * inputs
     in_rows, in_columns = rows < tokens, columns < outputs
-    inside, out = in_rows & in_columns, out + rows * outputs
+    inside, out = in_rows & in_columns, out + rows * outputs + columns
     if sums is None:
         total = _sum(x, weight, in_rows, in_columns, count, PARTS, DEPTH)
-        _store(total, bias, out, columns, inside)
+        tl.store(out, _biased(total, bias, columns, in_columns), inside)
     else:
         sums += rows * outputs + columns
         own = _sum(x, weight, in_rows, in_columns, count, 1, DEPTH)
@@ -186,7 +186,7 @@ def linear(
             total = tl.zeros([ROWS, COLUMNS], tl.float32)
             for part in tl.static_range(PARTS):
                 total += tl.load(sums + part * tokens * outputs, inside, 0, cache_modifier=".cg")
-            _store(total, bias, out, columns, inside)
+            tl.store(out, _biased(total, bias, columns, in_columns), inside)
             tl.store(arrivals + tile, 0)
 
 
@@ -221,5 +221,5 @@ def grouped(
         in_rows, in_columns = rows < tl.load(ends + group), columns < outputs
         weight = weights + (group * outputs + columns).to(tl.int64) * inputs
         total = _sum(x + rows * inputs, weight, in_rows, in_columns, inputs, 1, DEPTH)
-        own_bias = None if bias is None else bias + group * outputs
-        _store(total, own_bias, out + rows * outputs, columns, in_rows & in_columns)
+        total = _biased(total, bias, group * outputs + columns, in_columns)
+        tl.store(out + rows * outputs + columns, total, in_rows & in_columns)
