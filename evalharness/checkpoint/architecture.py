@@ -1,5 +1,6 @@
 """What a model computes, in plain numbers. A layer is a mixer and an MLP, between norms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -109,6 +110,26 @@ class Experts:
         return self.chosen * (self.width + hidden // 2) + self.shared
 
 
+@dataclass(frozen=True)
+class DenseAndExperts(Experts):
+    """The `shared` MLP has no gate. It, the experts and their router each have their own norms."""
+
+
+@dataclass(frozen=True)
+class ClampedExperts(Experts):
+    """With biases, in the router too. Each gives gate * sigmoid(slope * gate) * (up + 1)."""
+
+    slope: float = 1.0
+    limit: float = math.inf  # of `gate` from above, and of `up` from both sides
+    packed: bool = False  # whether their weights are saved, and stay, in MXFP4
+
+
+class Fp8(NamedTuple):
+    """Weights that are saved in eight bits, with a scale for each tensor, row or block."""
+
+    block: tuple[int, int] | None
+
+
 class Norms(NamedTuple):
     """The modules that normalise a mixer's or an MLP's input, and its output."""
 
@@ -122,6 +143,7 @@ class Layer:
     mlp: Mlp | Experts
     mixer_norms: Norms = Norms(before="input_layernorm")  # noqa: RUF009 (a tuple)
     mlp_norms: Norms = Norms(before="post_attention_layernorm")  # noqa: RUF009
+    scaled: bool = False  # whether a saved number multiplies all that leaves the layer
 
 
 @dataclass(frozen=True)
@@ -137,12 +159,21 @@ class Architecture:
     embedding_scale: float = 1.0
     residual_scale: float = 1.0  # of what each mixer and MLP adds
     logit_scale: float = 1.0
+    logit_cap: float | None = None  # which a tanh keeps the logits within
+    layer_embedding: int = 0  # the width of a token's embedding for each layer, if it has them
+    fp8: Fp8 | None = None
     # Patterns in saved tensors' names, and what stands for each. A name left empty is skipped.
     renames: tuple[tuple[str, str], ...] = ()
 
     @property
     def parameters(self) -> int:
-        return self.parameters_used(float("inf"))
+        return self.parameters_used(math.inf) + self.vocab * len(self.layers) * self.layer_embedding
+
+    @property
+    def packed(self) -> int:
+        """The parameters that stay in MXFP4."""
+        mlps = [layer.mlp for layer in self.layers if isinstance(layer.mlp, ClampedExperts)]
+        return sum(3 * mlp.count * mlp.width * self.hidden for mlp in mlps if mlp.packed)
 
     @property
     def cache_values_per_token(self) -> int:
@@ -160,16 +191,22 @@ class Architecture:
         mlps = list(dict.fromkeys(layer.mlp for layer in self.layers))
         return [
             ("hidden", self.hidden),
+            ("per-layer embedding", self.layer_embedding),
             *(("MLP", mlp.width) for mlp in mlps),
             *(("shared expert", mlp.shared) for mlp in mlps if isinstance(mlp, Experts)),
             *(("head", mixer.head_dim) for mixer in self.attentions),
         ]
 
+    def weight_bytes(self, itemsize: int) -> int:
+        """Once loaded. MXFP4 takes 17 bytes for 32 weights."""
+        return (self.parameters - self.packed) * itemsize + self.packed * 17 // 32
+
     def parameters_used(self, tokens: float) -> int:
         """By a step of this many tokens."""
         mixers = sum(layer.mixer.parameters(self.hidden) for layer in self.layers)
         mlps = sum(layer.mlp.parameters(self.hidden, tokens) for layer in self.layers)
-        return mixers + round(mlps) + self.vocab * self.hidden * (1 if self.tied else 2)
+        rows = self.vocab * (1 if self.tied else 2) + 3 * len(self.layers) * self.layer_embedding
+        return mixers + round(mlps) + rows * self.hidden
 
     def with_mixers(self, change: Callable[[Attention], Attention]) -> "Architecture":
         """With each attention changed."""

@@ -1,11 +1,14 @@
 """The one decoder behind every family. Only its kernels differ by device."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from evalharness.checkpoint.architecture import Attention
 from evalharness.generate.kernels.plain import Kernels, LayerCache, Norm
 from evalharness.generate.step import Batch
-from evalharness.generate.weights import MIXERS, Weights
+from evalharness.generate.weights import MIXERS, LoadedLayer, Weights
 
 
 class Model:
@@ -16,36 +19,68 @@ class Model:
         distinct = list(dict.fromkeys(mixers))
         self._planners = [MIXERS[type(mixer)].planner(mixer, kernels) for mixer in distinct]
         self._plan_of_layer = list(map(distinct.index, mixers))
+        # The layer whose cache each one uses. Those that share one come last.
+        self._cache_of_layer = [
+            mixer.shares if isinstance(mixer, Attention) and mixer.shares is not None else index
+            for index, mixer in enumerate(mixers)
+        ]
+        self._first_sharing = len(set(self._cache_of_layer))
 
     def states(self, token_ids: Tensor, batch: Batch[Tensor], cache: list[LayerCache]) -> Tensor:
         """[outputs, hidden], having added the batch to the cache."""
         kernels, weights = self.kernels, self.weights
-        plans = [plan(batch) for plan in self._planners]
-        residual = weights.embedding.index_select(0, token_ids)
+        residual = kernels.embed(weights.embedding, token_ids)
         if kernels.shape.embedding_scale != 1:
             residual *= kernels.shape.embedding_scale
+        embeddings = residual.new_empty(len(residual), len(weights.layers), 0)
+        if weights.layer_embeddings:
+            embeddings = weights.layer_embeddings.apply(kernels, token_ids, residual)
         # Each update is added along with the next norm, in one pass.
-        update = torch.zeros_like(residual)
-        for layer, plan, kept in zip(weights.layers, self._plan_of_layer, cache, strict=True):
+        update, plans = torch.zeros_like(residual), {}
+        for index, (layer, plan) in enumerate(
+            zip(weights.layers, self._plan_of_layer, strict=True)
+        ):
+            if index == self._first_sharing and not batch.decoding:
+                batch, kept = _ends_of_rows(batch)
+                update, residual, embeddings = update[kept], residual[kept], embeddings[kept]
+            if plan not in plans:
+                plans[plan] = self._planners[plan](batch)
             x, residual = self._add(update, residual, layer.before_mixer)
-            x = layer.mixer.mix(kernels, x, plans[plan], kept)
+            x = layer.mixer.mix(kernels, x, plans[plan], cache[self._cache_of_layer[index]])
             if layer is weights.layers[-1] and not batch.decoding:
-                x, residual = x[batch.outputs], residual[batch.outputs]
+                x, residual, embeddings = (
+                    each[batch.outputs] for each in (x, residual, embeddings)
+                )
                 if not len(x):
                     return residual
-            update = kernels.linear(x, layer.mixer.output)
-            if layer.after_mixer:
-                kernels.normalize(update, layer.after_mixer)
-            x, residual = self._add(update, residual, layer.before_mlp)
-            update = layer.mlp.apply(kernels, x)
-            if layer.after_mlp:
-                kernels.normalize(update, layer.after_mlp)
+            update, residual = self._after_mixing(layer, x, residual)
+            if layer.embedding_gate:
+                x, residual = self._add(update, residual, None)
+                update = layer.embedding_gate.apply(kernels, x, embeddings[:, index])
+            if layer.scale != 1:
+                update *= layer.scale
+                residual *= layer.scale
         return kernels.add_norm(update, residual, weights.final_norm)[0]
 
     def logits(self, states: Tensor) -> Tensor:
-        if self.kernels.shape.logit_scale != 1:
-            states = states * self.kernels.shape.logit_scale
-        return self.kernels.linear(states, self.weights.head)
+        shape = self.kernels.shape
+        if shape.logit_scale != 1:
+            states = states * shape.logit_scale
+        logits = self.kernels.linear(states, self.weights.head)
+        return self.kernels.cap(logits, shape.logit_cap) if shape.logit_cap else logits
+
+    def _after_mixing(
+        self, layer: LoadedLayer, x: Tensor, residual: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The MLP's update, and the sum with the mixer's."""
+        update = self.kernels.linear(x, layer.mixer.output)
+        if layer.after_mixer:
+            self.kernels.normalize(update, layer.after_mixer)
+        x, residual = self._add(update, residual, layer.before_mlp)
+        update = layer.mlp.apply(self.kernels, x)
+        if layer.after_mlp:
+            self.kernels.normalize(update, layer.after_mlp)
+        return update, residual
 
     def _add(self, update: Tensor, residual: Tensor, norm: Norm | None) -> tuple[Tensor, Tensor]:
         """The next input, and the sum."""
@@ -53,3 +88,20 @@ class Model:
             return self.kernels.add_norm(update, residual, norm)
         residual.add_(update, alpha=self.kernels.shape.residual_scale)
         return residual, residual
+
+
+def _ends_of_rows(batch: Batch[Tensor]) -> tuple[Batch[Tensor], Tensor]:
+    """Layers that add nothing to the cache need only the outputs, which end their rows.
+
+    A row without any keeps its last token. Also gives the tokens that are kept.
+    """
+    kept = torch.cat([batch.outputs, batch.token_starts[1:] - 1]).unique()
+    cut = replace(
+        batch,
+        token_ids=batch.token_ids[kept],
+        positions=batch.positions[kept],
+        cache_slots=batch.cache_slots[kept],
+        token_starts=torch.searchsorted(kept, batch.token_starts),
+        outputs=torch.searchsorted(kept, batch.outputs),
+    )
+    return cut, kept

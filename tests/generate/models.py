@@ -41,12 +41,40 @@ GRANITE = {
     "logits_scaling": 1.5,
 }
 SLIDING_THEN_FULL = {"sliding_window": 70, "layer_types": ["sliding_attention", "full_attention"]}
+GEMMA4 = {
+    "head_dim": 64,
+    "global_head_dim": 128,
+    "sliding_window": 70,
+    "final_logit_softcapping": 3.0,
+    "hidden_size_per_layer_input": 0,
+}
 # Each with whatever sets it apart. Their heads are 96 wide, unless they say otherwise.
 OTHER_FAMILIES = {
     family: {"num_attention_heads": 2, "num_key_value_heads": 1, "pad_token_id": None} | settings
     for family, settings in {
         "gemma3_text": SLIDING_THEN_FULL
         | {"head_dim": 256 if DEVICE == "cpu" else 128, "query_pre_attn_scalar": 100},
+        "gemma4_text": GEMMA4
+        | {
+            "num_hidden_layers": 4,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+            "hidden_size_per_layer_input": 64,
+            "vocab_size_per_layer_input": VOCAB,
+            "enable_moe_block": True,
+            "moe_intermediate_size": 64,
+            "num_experts": 5,
+            "top_k_experts": 2,
+        },
+        "gemma4_unified_text": GEMMA4
+        | SLIDING_THEN_FULL
+        | {
+            "head_dim": 96,
+            "num_key_value_heads": 2,
+            "global_head_dim": 512 if DEVICE == "cpu" else 128,
+        }
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
         "granite": GRANITE,
         "granitemoe": GRANITE | {"intermediate_size": 64, "tie_word_embeddings": True},
         "ministral": SLIDING_THEN_FULL | {"head_dim": 64},
@@ -80,8 +108,10 @@ def save_random_checkpoint(family, folder, **changes):
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)
     # The usual initialisation has unit norms, zero biases and flat attention, which hide faults.
-    for name, parameter in model.named_parameters():
-        torch.nn.init.normal_(parameter, *((1.0, 0.2) if "norm" in name else (0.0, 0.08)))
+    scalars = [pair for pair in model.named_buffers() if "layer_scalar" in pair[0]]
+    for name, tensor in (*model.named_parameters(), *scalars):
+        scales = any(word in name for word in ("norm", "scal", "sinks"))
+        torch.nn.init.normal_(tensor, *((1.0, 0.2) if scales else (0.0, 0.08)))
     model.save_pretrained(folder, max_shard_size="1MB" if family == "llama" else "1GB")
     return folder
 

@@ -66,7 +66,8 @@ def assert_equals_transformers(folder, prompts=PROMPTS[-1:], tokens=3, **setting
 
 
 def test_every_family_has_a_test_model():
-    assert {*FAMILIES, *OTHER_FAMILIES, "gemma3"} == set(families.FAMILIES)
+    tested = {*FAMILIES, *OTHER_FAMILIES}
+    assert tested | {name.removesuffix("_text") for name in tested} == set(families.FAMILIES)
 
 
 @pytest.mark.parametrize("kernels", ["fast", "plain"])
@@ -174,6 +175,7 @@ def test_a_router_that_gives_nan_gives_no_score(saved, tmp_path):
     [
         {},
         {"attention_factor": 0.8, "beta_fast": 8, "beta_slow": 2},
+        {"truncate": False},
         {"mscale": 2.0, "mscale_all_dim": 0.5},
     ],
 )
@@ -226,7 +228,6 @@ def test_the_text_side_of_gemma_3_with_images(tmp_path):
         ("granitemoe", {"hidden_act": "gelu"}, "hidden_act=gelu"),
         ("ministral", {"layer_types": ["chunked_attention"] * 2}, "layer_types=chunked_attention"),
         ("mistral", {"rope_scaling": YARN | {"attn_factor": 0.9}}, "rope_scaling.attn_factor=0.9"),
-        ("mistral", {"rope_scaling": YARN | {"truncate": False}}, "truncate=False"),
         ("olmo2", {"sliding_window": 8}, "sliding_window=8"),
         ("olmo3", {"rope_scaling": {"rope_type": "dynamic"}}, "rope_scaling.rope_type=dynamic"),
         ("qwen3_moe", {"use_sliding_window": True}, "use_sliding_window=True"),

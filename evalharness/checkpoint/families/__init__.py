@@ -4,14 +4,38 @@ from collections.abc import Callable
 from pathlib import Path
 
 from evalharness.checkpoint.architecture import Architecture
-from evalharness.checkpoint.families import gemma, granite, llama, mistral, olmo, qwen, smollm
+from evalharness.checkpoint.families import (
+    gemma,
+    gemma4,
+    granite,
+    llama,
+    mistral,
+    olmo,
+    quantisation,
+    qwen,
+    smollm,
+)
 from evalharness.checkpoint.families.config import Config
+from evalharness.checkpoint.families.parts import text_side
 from evalharness.checkpoint.files import read_json
 
 # By `model_type`: the class in transformers that it equals, and its function.
 FAMILIES: dict[str, tuple[str, Callable[[Config], Architecture]]] = {
-    "gemma3": ("Gemma3ForConditionalGeneration", gemma.gemma3),
+    "gemma3": (
+        "Gemma3ForConditionalGeneration",
+        text_side(gemma.gemma3_text, "gemma3_text", tied=True),
+    ),
     "gemma3_text": ("Gemma3ForCausalLM", gemma.gemma3_text),
+    "gemma4": (
+        "Gemma4ForConditionalGeneration",
+        text_side(gemma4.gemma4_text, "gemma4_text", tied=True),
+    ),
+    "gemma4_text": ("Gemma4ForCausalLM", gemma4.gemma4_text),
+    "gemma4_unified": (
+        "Gemma4UnifiedForConditionalGeneration",
+        text_side(gemma4.gemma4_unified_text, "gemma4_unified_text", tied=True),
+    ),
+    "gemma4_unified_text": ("Gemma4UnifiedForCausalLM", gemma4.gemma4_unified_text),
     "granite": ("GraniteForCausalLM", granite.granite),
     "granitemoe": ("GraniteMoeForCausalLM", granite.granite_moe),
     "llama": ("LlamaForCausalLM", llama.llama),
@@ -34,5 +58,5 @@ def read_architecture(folder: Path) -> Architecture:
     # FSDP saves the class under a prefixed name.
     if any(not name.endswith(model_class) for name in config.get("architectures") or []):
         raise config.unsupported("architectures")
-    config.refuse_unimplemented()
-    return family(config)
+    config.without(quantisation.KEY).refuse_unimplemented()
+    return quantisation.with_quantisation(family(config), config)

@@ -19,7 +19,6 @@ IMPLEMENTED = {
     "is_causal": True,
     "quantization_config": None,
     "dual_chunk_attention_config": None,
-    "per_layer_config": None,
     "auto_map": None,
 }
 
@@ -60,19 +59,35 @@ class Config:
         """What the family's class in transformers takes for keys that are left out."""
         return Config(self.folder, defaults | self.values)
 
+    def changed(self, **values: Any) -> "Config":
+        return Config(self.folder, self.values | values)
+
+    def without(self, name: str) -> "Config":
+        """For a setting that the caller implements."""
+        return self.changed(**{name: None})
+
+    def section(self, name: str) -> "Config":
+        if not isinstance(self.get(name) or {}, dict):
+            raise self.malformed(name, "an object")
+        return Config(self.folder, self.get(name) or {})
+
     def text_side(self, model_type: str) -> "Config":
         """Of a model that also takes images or sound. The outer config ties the head, or not."""
-        text = Config(self.folder, self.get("text_config") or {})
+        text = self.section("text_config")
         text.only(model_type=model_type)
         text.refuse_unimplemented()
         tied = {name: self.values[name] for name in self.values.keys() & {"tie_word_embeddings"}}
-        return Config(self.folder, text.values | tied)
+        return text.changed(**tied)
 
     def get(self, name: str) -> Any:
         return self.values.get(name)
 
     def size(self, name: str, default: int | None = None) -> int:
         return int(self._positive(name, default, (int,), "a whole number"))
+
+    def count(self, name: str) -> int:
+        """A size that may be 0, or left out."""
+        return self.size(name) if self.get(name) else 0
 
     def number(self, name: str, default: float | None = None) -> float:
         return self._positive(name, default, (int, float), "a number")

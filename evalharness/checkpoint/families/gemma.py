@@ -1,6 +1,6 @@
 """Gemma 3 has norms on inputs and outputs, GELU, and a window in five layers of six."""
 
-from dataclasses import replace
+from typing import Any
 
 from evalharness.checkpoint.architecture import Architecture, Layer, Norms
 from evalharness.checkpoint.families import parts
@@ -8,7 +8,7 @@ from evalharness.checkpoint.families.config import Config
 from evalharness.checkpoint.families.rope import rope_settings_by_type
 
 # The configs of models that also take images may leave out any of these.
-_DEFAULTS = {
+DEFAULTS = {
     "vocab_size": 262_208,
     "hidden_size": 2304,
     "intermediate_size": 9216,
@@ -22,10 +22,12 @@ _DEFAULTS = {
     "rope_theta": 1e6,
     "tie_word_embeddings": True,
 }
+MIXER_NORMS = Norms("input_layernorm", "post_attention_layernorm")
+MLP_NORMS = Norms("pre_feedforward_layernorm", "post_feedforward_layernorm")
 
 
 def gemma3_text(config: Config) -> Architecture:
-    config = config.with_defaults(**_DEFAULTS)
+    config = config.with_defaults(**DEFAULTS)
     config.only(
         attn_logit_softcapping=None, final_logit_softcapping=None, use_bidirectional_attention=False
     )
@@ -40,21 +42,16 @@ def gemma3_text(config: Config) -> Architecture:
                 qk_norm="each head",
             ),
             parts.mlp(config),
-            mixer_norms=Norms("input_layernorm", "post_attention_layernorm"),
-            mlp_norms=Norms("pre_feedforward_layernorm", "post_feedforward_layernorm"),
+            MIXER_NORMS,
+            MLP_NORMS,
         )
         for kind in parts.layer_types(config, config.size("sliding_window_pattern", 6))
     ]
+    return decoder(config, layers, norm_offset=1.0)
+
+
+def decoder(config: Config, layers: list[Layer], **changes: Any) -> Architecture:
+    scale = config.size("hidden_size") ** 0.5
     return parts.decoder(
-        config,
-        layers,
-        activation="gelu_pytorch_tanh",
-        norm_offset=1.0,
-        embedding_scale=config.size("hidden_size") ** 0.5,
+        config, layers, activation="gelu_pytorch_tanh", embedding_scale=scale, **changes
     )
-
-
-def gemma3(config: Config) -> Architecture:
-    """The text side of a model that also takes images."""
-    text = config.with_defaults(tie_word_embeddings=True).text_side("gemma3_text")
-    return replace(gemma3_text(text), renames=parts.TEXT_ALONE)

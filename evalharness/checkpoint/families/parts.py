@@ -1,6 +1,6 @@
 """The parts that families share, read from the keys that they share. Keywords change a field."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -37,12 +37,18 @@ def mlp(config: Config) -> Mlp:
     return Mlp(config.size("intermediate_size"))
 
 
-def experts(config: Config, width: str, count: str, **fields: Any) -> Experts:
-    """`width` and `count` are the keys that give them."""
-    chosen = config.size("num_experts_per_tok")
-    if chosen > config.size(count):
-        raise config.malformed("num_experts_per_tok", f"at most {count}={config.size(count)}")
-    return Experts(config.size(width), config.size(count), chosen, **fields)
+def experts(
+    config: Config,
+    width: str,
+    count: str,
+    chosen: str = "num_experts_per_tok",
+    kind: type[Experts] = Experts,
+    **fields: Any,
+) -> Experts:
+    """`width`, `count` and `chosen` are the keys that give them."""
+    if config.size(chosen) > config.size(count):
+        raise config.malformed(chosen, f"at most {count}={config.size(count)}")
+    return kind(config.size(width), config.size(count), config.size(chosen), **fields)
 
 
 def layer_types(config: Config, full_every: int | None, others: str = SLIDING) -> list[str]:
@@ -73,11 +79,25 @@ def decoder(config: Config, layers: Iterable[Layer], **changes: Any) -> Architec
         tied=bool(config.get("tie_word_embeddings")),
     )
     shape = replace(usual, **changes)
-    config.only(hidden_act=shape.activation, hidden_activation=shape.activation)
+    config.only(
+        hidden_act=shape.activation, hidden_activation=shape.activation, per_layer_config=None
+    )
     for stated, layer in zip(config.get("layer_types") or [], shape.layers, strict=False):
         if stated != _layer_type(layer):
             raise config.unsupported("layer_types", stated)
     return shape
+
+
+def text_side(
+    family: Callable[[Config], Architecture], model_type: str, tied: bool
+) -> Callable[[Config], Architecture]:
+    """The family within a model that also takes images or sound. `tied` is its default."""
+
+    def read(config: Config) -> Architecture:
+        shape = family(config.with_defaults(tie_word_embeddings=tied).text_side(model_type))
+        return replace(shape, renames=(*TEXT_ALONE, *shape.renames))
+
+    return read
 
 
 def _layer_type(layer: Layer) -> str:

@@ -79,7 +79,6 @@ def _llama3(frequency: float, rope: Config) -> float:
 def _yarn(frequencies: list[float], rope: Config, config: Config) -> Rope:
     for name in sorted(rope.values.keys() - _YARN_KEYS):
         raise config.unsupported(f"rope_scaling.{name}", rope.get(name))
-    rope.only(truncate=True)
     stated, pairs = config.number("max_position_embeddings"), len(frequencies)
     original = config.number(_ORIGINAL, rope.number(_ORIGINAL, stated))
     factor = rope.number("factor", stated / original)
@@ -91,8 +90,12 @@ def _yarn(frequencies: list[float], rope: Config, config: Config) -> Rope:
     def growth(rate: float) -> float:
         return 1 + 0.1 * rate * math.log(max(factor, 1))
 
-    first = max(math.floor(pair_with(rope.number("beta_fast", 32))), 0)
-    last = min(math.ceil(pair_with(rope.number("beta_slow", 1))), 2 * pairs - 1)
+    first, last = pair_with(rope.number("beta_fast", 32)), pair_with(rope.number("beta_slow", 1))
+    if rope.values.get("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    elif FULL in (config.get("rope_parameters") or {}):  # transformers would ignore it there.
+        raise rope.unsupported("truncate")
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
     blended = tuple(
         _stretched(frequency, factor, kept=1 - (pair - first) / (last - first or 0.001))
         for pair, frequency in enumerate(frequencies)

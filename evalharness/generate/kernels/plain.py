@@ -5,21 +5,27 @@ A twin may reuse a result's memory when it is next called for rows of that width
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from evalharness.checkpoint.architecture import Architecture, Attention, Experts
+from evalharness.checkpoint.architecture import Architecture, Attention, ClampedExperts, Experts
+from evalharness.generate.kernels.mxfp4 import Packed, unpack
 from evalharness.generate.kernels.plain_attention import LayerCache, plan_attention
 from evalharness.generate.noise import BELOW_ONE, UNIFORM_BITS, token_bits
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
 
-Attend = Callable[[Tensor, LayerCache], Tensor]
+
+class Attend(Protocol):
+    def __call__(
+        self, queries: Tensor, cache: LayerCache, sinks: Tensor | None = None, /
+    ) -> Tensor:
+        """`sinks` is one more score for each head, in float32, which has no value."""
 
 
 class Linear(NamedTuple):
@@ -60,6 +66,10 @@ class Kernels:
         self.device = device
         self.dtype = dtype
 
+    def fallback(self) -> "Kernels | None":
+        """Slower kernels for the same weights, to try before plain torch."""
+        return None
+
     def new_cache(self, pages: int) -> list[LayerCache]:
         """Zeroed, so that a masked slot can't put a NaN into a sum."""
         caches = [layer.mixer.cache for layer in self.shape.layers]
@@ -79,6 +89,13 @@ class Kernels:
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
         return functional.linear(x, *linear)
 
+    def as_embedding(self, head: Linear) -> Tensor | None:
+        """A tied head's weight, if `embed` can read it in its layout."""
+        return None if head.weight.is_mkldnn or head.weight.ndim != 2 else head.weight
+
+    def embed(self, embedding: Tensor, token_ids: Tensor) -> Tensor:
+        return embedding.index_select(0, token_ids)
+
     def add_norm(self, update: Tensor, residual: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:
         """The normalised sum, and the sum."""
         residual = residual.add(update, alpha=self.shape.residual_scale)
@@ -94,6 +111,11 @@ class Kernels:
         if self.shape.activation == "silu":
             return (functional.silu(gate) * up).to(self.dtype)
         return (functional.gelu(gate, approximate="tanh") * up).to(self.dtype)
+
+    def clamped_gate(self, shape: ClampedExperts, gate_up: Tensor) -> Tensor:
+        gate, up = gate_up.float().clamp(max=shape.limit).chunk(2, dim=-1)
+        up = up.clamp(min=-shape.limit) + 1
+        return (gate * (shape.slope * gate).sigmoid() * up).to(self.dtype)
 
     def sigmoid_gate(self, x: Tensor, logits: Tensor) -> Tensor:
         """In place."""
@@ -118,6 +140,14 @@ class Kernels:
         groups = zip(x.tensor_split(ends[:-1].tolist()), weights, strict=True)
         return torch.cat([functional.linear(rows, weight) for rows, weight in groups if len(rows)])
 
+    def prepare_packed(self, weights: Packed) -> Packed:
+        return weights
+
+    def packed_linear(self, x: Tensor, weights: Packed, ends: Tensor) -> Tensor:
+        """`grouped_linear`, unpacking one expert at a time."""
+        groups = zip(x.tensor_split(ends[:-1].tolist()), *weights, strict=True)
+        return torch.cat([rows @ unpack(*one).to(x.dtype).T for rows, *one in groups if len(rows)])
+
     def combine(self, x: Tensor, routes: Routes) -> Tensor:
         """Each token's weighted sum of its experts' rows."""
         ranks = zip(routes.places.T, routes.weights.T, strict=True)
@@ -130,20 +160,23 @@ class Kernels:
         self,
         shape: Attention,
         qkv: Tensor,  # [tokens, (heads + 2 kv_heads) * head_dim]
-        qk_norm: Norm | None,  # [2, head_dim]
+        qk_norm: Norm | None,  # [2, head_dim], and a third row for a `value_norm`
         rope: tuple[Tensor, Tensor],  # cosines and sines, [tokens, head_dim / 2]
         cache_slots: Tensor,
         cache: LayerCache,
     ) -> Tensor:
-        """Cache the keys and values, and give the queries as [tokens, heads, head_dim]."""
+        """Cache any keys and values, and give the queries as [tokens, heads, head_dim]."""
         heads = qkv.unflatten(1, (-1, shape.head_dim)).float()
         queries, keys, values = heads.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
         if qk_norm is not None:
             queries = _rms_norm(queries, qk_norm.weight[0], qk_norm.eps)
             keys = _rms_norm(keys, qk_norm.weight[1], qk_norm.eps)
-        pages, offsets = cache_slots // PAGE, cache_slots % PAGE
-        cache.keys[pages, :, offsets] = _rotate(keys, *rope).to(self.dtype)
-        cache.values[pages, :, offsets] = values.to(self.dtype)
+            if shape.value_norm:
+                values = _rms_norm(values, qk_norm.weight[2], qk_norm.eps)
+        if shape.kv_heads:
+            pages, offsets = cache_slots // PAGE, cache_slots % PAGE
+            cache.keys[pages, :, offsets] = _rotate(keys, *rope).to(self.dtype)
+            cache.values[pages, :, offsets] = values.to(self.dtype)
         return _rotate(queries, *rope).to(self.dtype)
 
     def attention(self, shape: Attention, batch: Batch[Tensor]) -> Attend:
@@ -161,6 +194,13 @@ class Kernels:
                 stored[target] = stored[source]
 
         return copy
+
+    def cap(self, logits: Tensor, limit: float) -> Tensor:
+        """In float32, as 16 bits would merge the highest logits that the tanh draws together."""
+        return logits.to(torch.float32, copy=True).div_(limit).tanh_().mul_(limit)
+
+    def log_probabilities(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return -functional.cross_entropy(logits.float(), targets, reduction="none")
 
     def penalize(self, logits: Tensor, history: History, table: SamplingTable) -> Tensor:
         """New logits in float32. Only the repetition penalty counts the prompt's tokens too."""

@@ -69,8 +69,8 @@ def gate(gate_up: ndarray, gelu: bool, out: ndarray) -> None:
 
 @inner
 def _rotate_token(
-    heads: ndarray,  # [heads + 2 kv_heads, head_dim]
-    qk_norm: ndarray,  # [2, head_dim], or no rows
+    heads: ndarray,  # [heads + 2 kv_heads, head_dim], or the queries alone
+    qk_norm: ndarray,  # [2, head_dim]; 3 rows with the values', or none
     eps: float,
     cos: ndarray,
     sin: ndarray,
@@ -80,14 +80,15 @@ def _rotate_token(
     offset: int,
 ) -> None:
     width, half = heads.shape[1], len(cos)
-    for i in range(len(keys) * keys.shape[1]):
+    kv_heads = (len(heads) - len(queries)) // 2
+    for i in range(kv_heads * keys.shape[1]):
         prefetch_line(keys, i * PAGE + offset)
     scratch, key = np.empty((4, width), np.float32), np.empty(width, heads.dtype)
     x, cosines, sines = scratch[0], scratch[2], scratch[3]
     for i in range(half):
         cosines[i], cosines[half + i], sines[i], sines[half + i] = cos[i], cos[i], -sin[i], sin[i]
 
-    for head in range(len(queries) + len(keys)):
+    for head in range(len(queries) + kv_heads):
         kv_head = head - len(queries)
         for i in range(0, width, LANES):
             store(x, i, load(heads, head * width + i))
@@ -102,9 +103,11 @@ def _rotate_token(
                 store(queries, head * width + i, rotated)
             else:
                 store(key, i, rotated)
-                value = load(heads, (head + len(keys)) * width + i)
+                value = load(heads, (head + kv_heads) * width + i)
                 store(values, (kv_head * PAGE + offset) * width + i, value)
         if kv_head >= 0:
+            if len(qk_norm) == 3:
+                _normalize(heads[head + kv_heads], qk_norm[2], eps, values[kv_head, offset])
             for i, word in enumerate(key.view(np.int32)):
                 keys[np.uint64(kv_head), i, np.uint64(offset)] = word
 

@@ -98,6 +98,7 @@ def rotate_and_store(
     DIM: constexpr,
     PAGE: constexpr,
     BLOCK: constexpr,
+    VALUE_NORM: constexpr = False,
 ) -> None:
     """One program a token and block of heads, which run through the queries, keys and values."""
     token = tl.program_id(0).to(tl.int64)
@@ -115,9 +116,13 @@ def rotate_and_store(
     a, b = first, second
     if qk_norm is not None:
         scale = tl.rsqrt(tl.sum(a * a + b * b, 1, keep_dims=True) / DIM + EPS)
-        weight = qk_norm + tl.where(is_query, 0, DIM) + channel
+        weight = (
+            qk_norm + tl.where(is_query, 0, tl.where(is_value & VALUE_NORM, 2 * DIM, DIM)) + channel
+        )
         a = a * scale * tl.load(weight).to(tl.float32)
         b = b * scale * tl.load(weight + DIM // 2).to(tl.float32)
+    if VALUE_NORM:
+        first, second = a, b
     a, b = a * cos - b * sin, b * cos + a * sin
 
     query = queries + (token * HEADS + head) * DIM + channel
