@@ -11,7 +11,7 @@ from evalharness.checkpoint.families import read_architecture
 from evalharness.checkpoint.families.config import Config, UnsupportedModel
 from evalharness.checkpoint.files import read_json
 from evalharness.core.text import install_command
-from evalharness.errors import UserError
+from evalharness.errors import UserError, require
 
 INSTALL_TRANSFORMERS = install_command("transformers")
 QUANTISATION = "hf_quant_config.json"  # where NVIDIA's Model Optimizer describes its work
@@ -39,7 +39,10 @@ def native_gap(folder: Path) -> str | None:
 
 
 def choose_backend(folder: Path, wanted: str, trust_remote_code: bool) -> str:
-    """`native` or `transformers`, for a `model.backend` that may be `auto`."""
+    """`native`, `transformers` or `vllm`, for a `model.backend` that may be `auto`."""
+    if wanted == "vllm":
+        require(find_spec("vllm"), f"model.backend=vllm needs vLLM: {install_command('vllm')}.")
+        return wanted
     gap, config = native_gap(folder), read_json(folder / "config.json")
     if wanted == "native" or (wanted == "auto" and not gap):
         read_architecture(folder)
@@ -99,6 +102,11 @@ def untrusted_code(folder: Path) -> UserError:
         f"{folder / 'config.json'} sets auto_map: the model comes with its own Python code. "
         "Read that code, and set model.trust_remote_code=true to run it."
     )
+
+
+def vllm_version() -> str:
+    """Its builds for other hardware go by other names."""
+    return metadata.version(metadata.packages_distributions()["vllm"][0])
 
 
 def context_length(folder: Path) -> int:

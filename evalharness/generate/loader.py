@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from evalharness.errors import UserError
+from evalharness.errors import UserError, require
 from evalharness.generate.backends.choice import LocalEngine, make_engine
 from evalharness.generate.hardware import start_cuda
 from evalharness.generate.settings import EngineSettings
 from evalharness.generate.spread.engine import SpreadEngine
 from evalharness.generate.spread.host import Host
-from evalharness.generate.spread.local_host import LocalHost
+from evalharness.generate.spread.local_host import LocalHost, LocalWorkers, team_environments
 
 
 class EngineLoader:
@@ -57,16 +57,18 @@ class EngineLoader:
         key = (folder, settings, workers, check)
         if self._engine is None or self._engine[0] != key:
             self.release()
-            if workers == 1 and ray_address is None:
+            start = functools.partial(host.start_workers, settings.device, workers)
+            if settings.backend == "vllm":  # Always in a worker, whose end frees all that it took.
+                require(not ray_address, "model.backend=vllm runs here. Leave out ray_address.")
+                teams = team_environments(settings.device, workers, settings.tensor_parallel)
+                start = functools.partial(LocalWorkers, teams)
+            if workers == 1 and ray_address is None and settings.backend != "vllm":
                 engine = open_engine(folder, settings, check)
             else:
-                # A worker sees only its own card.
+                # A worker sees only its own cards.
                 own = "cuda:0" if settings.device.startswith("cuda") else settings.device
                 arguments = folder, dataclasses.replace(settings, device=own), check
-                engine = SpreadEngine(
-                    functools.partial(host.start_workers, settings.device, workers),
-                    functools.partial(open_engine, *arguments),
-                )
+                engine = SpreadEngine(start, functools.partial(open_engine, *arguments))
             self._engine = key, engine
         self._engine[1].open()  # Workers end when a step fails, and start again here.
         return self._engine[1]
@@ -97,7 +99,7 @@ def open_engine(
     folder: Path, settings: EngineSettings, check: Callable[[], None] | None = None
 ) -> LocalEngine:
     """An engine in this process, which in a spread run is a worker."""
-    if settings.device.startswith("cuda"):
+    if settings.device.startswith("cuda") and settings.backend != "vllm":  # It forks.
         start_cuda(settings.device, settings.dtype)
     with contextlib.ExitStack() as on_failure:
         engine = on_failure.enter_context(contextlib.closing(make_engine(folder, settings)))
