@@ -51,7 +51,10 @@ FAMILIES: dict[str, tuple[str, Callable[[Config], Architecture]]] = {
 
 
 def read_architecture(folder: Path) -> Architecture:
-    config = Config(folder, read_json(folder / "config.json"))
+    return architecture_of(Config(folder, read_json(folder / "config.json")))
+
+
+def architecture_of(config: Config) -> Architecture:
     if config.get("model_type") not in FAMILIES:
         raise config.unsupported("model_type")
     model_class, family = FAMILIES[config.get("model_type")]
