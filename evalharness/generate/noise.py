@@ -5,8 +5,6 @@ These work on int64 in numpy, torch and numba alike; products wrap.
 
 from typing import Any
 
-from evalharness.generate.pages import Ints
-
 STRIDE = -0x61C8864680B583EB  # 2^64 over the golden ratio, as in SplitMix64
 UNIFORM_BITS = 31
 BELOW_ONE = 1 - 2.0**-24  # the largest float32 under 1
@@ -19,7 +17,7 @@ def scramble(x: Any) -> Any:
     return x ^ ((x >> 31) & 0x1FFFFFFFF)
 
 
-def position_keys(seeds: Ints, positions: Ints) -> Ints:
+def position_keys(seeds: Any, positions: Any) -> Any:
     return scramble(scramble(seeds) + positions * STRIDE)
 
 

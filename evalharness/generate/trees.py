@@ -1,0 +1,87 @@
+"""Trees of drafts as a step's tokens, and the path of each that the model confirms.
+
+All of it runs on the device, and in a graph no shape depends on a value.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from evalharness.generate.kernels.plain_drafts import Trees
+from evalharness.generate.noise import position_keys
+from evalharness.generate.pages import PAGE, SCRATCH_PAGE
+from evalharness.generate.sampling_table import SamplingMode, SamplingTable
+from evalharness.generate.step import Batch
+
+REJECTED = -2  # the token of a node that is off the confirmed path
+
+
+class TreeStep:
+    """`batch` has a token for each node, where the planned batch had one for each row."""
+
+    def __init__(
+        self, planned: Batch[Tensor], mode: SamplingMode, roots: Tensor, trees: Trees, padded: bool
+    ) -> None:
+        count, width = trees.tokens.shape
+        self._trees, self._roots = trees, roots
+        self._numbers = numbers = torch.arange(width, device=roots.device)
+        self._real = numbers < trees.sizes[:, None]
+        if padded:
+            token_starts = planned.token_starts * width
+            fed = torch.arange(count * width, device=roots.device)
+        else:
+            token_starts = torch.nn.functional.pad(trees.sizes.cumsum(0), (1, 0))
+            fed = self._real.flatten().nonzero()[:, 0]
+        self._fed, rows = fed, fed // width
+        # [rows, width], each node's place among the step's tokens
+        self.outputs = token_starts[:-1, None] + numbers * self._real
+
+        places = roots[:, None] + numbers * self._real
+        pages = planned.pages[planned.page_starts[:-1, None] + places // PAGE]
+        cache_slots = pages.where(self._real, SCRATCH_PAGE) * PAGE + places % PAGE
+        positions = (roots[:, None] + trees.depths).take(fed)
+        noise_keys, sampling = planned.seeds[rows], planned.sampling
+        if mode.draws:
+            noise_keys = position_keys(noise_keys, positions)
+        if len(sampling):
+            columns = sampling.view(torch.float32).view(len(SamplingTable._fields), -1)
+            sampling = columns.index_select(1, rows).flatten().view(torch.long)
+        self.token_ids = trees.tokens.take(fed)
+        self.batch = replace(
+            planned,
+            positions=positions,
+            cache_slots=cache_slots.take(fed),
+            token_starts=token_starts,
+            batch_slots=planned.batch_slots[rows],
+            noise_keys=noise_keys,
+            sampling=sampling,
+            ancestors=trees.ancestors.flatten(0, 1)[fed].flatten(),
+        )
+
+    def drafts(self) -> tuple[Tensor, Tensor]:
+        """For each token, its root's position, and the drafts that lead to it, then -1s."""
+        tokens, depths, ancestors, _ = self._trees
+        paths = tokens.gather(1, ancestors.flatten(1)).view_as(ancestors)
+        paths = paths.where(self._numbers <= depths[..., None], -1)[..., 1:]
+        return self._roots[self._fed // tokens.shape[1]], paths.flatten(0, 1)[self._fed].int()
+
+    def confirm(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """[rows, width], what the model chose at each node or `REJECTED`; and each path's end."""
+        tokens, depths, ancestors, _ = self._trees
+        chosen = chosen[self.outputs]
+        parents = ancestors.gather(2, (depths - 1).clamp(min=0)[..., None])[..., 0]
+        agrees = (chosen.gather(1, parents) == tokens) | (depths == 0)
+        kept = agrees.gather(1, ancestors.flatten(1)).view_as(ancestors).all(2) & self._real
+        return chosen.where(kept, REJECTED), (self.outputs * kept).amax(1)
+
+
+def path_moves(batch: Batch[Tensor], last: Tensor) -> tuple[Tensor, Tensor]:
+    """[rows, width], the tokens on the path to each `last`, and those whose cache slots they take.
+
+    Past a path's end, its last move is repeated.
+    """
+    firsts = batch.token_starts[:-1, None]
+    depths = batch.positions[last, None] - batch.positions[firsts]
+    sources = firsts + batch.ancestors.view(-1, batch.width)[last]
+    return sources, firsts + torch.arange(batch.width, device=last.device).minimum(depths)
