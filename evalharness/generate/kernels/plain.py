@@ -15,6 +15,7 @@ from torch.nn import functional
 from evalharness.checkpoint.architecture import Architecture, Attention, ClampedExperts, Experts
 from evalharness.generate.kernels.mxfp4 import Packed, unpack
 from evalharness.generate.kernels.plain_attention import LayerCache, plan_attention
+from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted, draft
 from evalharness.generate.noise import BELOW_ONE, UNIFORM_BITS, token_bits
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling_table import SamplingTable
@@ -59,6 +60,7 @@ class Kernels:
     graphs = False  # whether decoding runs in fixed buckets, as CUDA graphs need
     capturable = True  # whether a step then never waits for the device, so that it can be a graph
     speculative = False  # whether decoding also checks drafted tokens
+    same_bits = False  # whether a row's results are promised not to depend on the batch
     slow_path: str | None = None  # why these run slower than the fast kernels could
 
     def __init__(self, shape: Architecture, device: torch.device, dtype: torch.dtype) -> None:
@@ -185,15 +187,20 @@ class Kernels:
 
     def copying(self, batch: Batch[Tensor]) -> Callable[[LayerCache], None]:
         """The copies of this batch's shared prefixes, to make in each layer."""
-        source, target = (
-            (s // PAGE, slice(None), s % PAGE) for s in (batch.copy_from, batch.copy_to)
-        )
+        return Kernels.moving(self, batch.copy_from, batch.copy_to)
 
-        def copy(cache: LayerCache) -> None:
+    def moving(self, sources: Tensor, targets: Tensor) -> Callable[[LayerCache], None]:
+        """Copies between cache slots, [rows, width], in which a target may also be a source."""
+        source, target = ((s // PAGE, slice(None), s % PAGE) for s in (sources, targets))
+
+        def move(cache: LayerCache) -> None:
             for stored in cache:
                 stored[target] = stored[source]
 
-        return copy
+        return move
+
+    def draft(self, counts: Counts, texts: Texts, wanted: Wanted, trees: Trees) -> None:
+        draft(counts, texts, wanted, trees)
 
     def cap(self, logits: Tensor, limit: float) -> Tensor:
         """In float32, as 16 bits would merge the highest logits that the tanh draws together."""
@@ -202,8 +209,13 @@ class Kernels:
     def log_probabilities(self, logits: Tensor, targets: Tensor) -> Tensor:
         return -functional.cross_entropy(logits.float(), targets, reduction="none")
 
-    def penalize(self, logits: Tensor, history: History, table: SamplingTable) -> Tensor:
-        """New logits in float32. Only the repetition penalty counts the prompt's tokens too."""
+    def penalize(
+        self, logits: Tensor, history: History, table: SamplingTable, drafts: Tensor | None = None
+    ) -> Tensor:
+        """New logits in float32. Only the repetition penalty counts the prompt's tokens too.
+
+        `drafts`, int32 [outputs, any], are tokens that follow each one's history, then -1s.
+        """
         presence, frequency, repetition = (column[:, None] for column in table.penalties)
         at = torch.arange(int(history.positions.max()) + 1, device=logits.device)
         penalized = (presence != 0) | (frequency != 0) | (repetition != 1)
@@ -211,6 +223,9 @@ class Kernels:
         generated = seen & (at >= table.prompt_length[:, None])
         # The rest stand in as the first token, and so write the same value as it does.
         tokens = history.tokens[:, : len(at)][history.rows].long()
+        if drafts is not None:
+            tokens = torch.cat([tokens, drafts], dim=1)
+            seen, generated = (torch.cat([mask, drafts >= 0], dim=1) for mask in (seen, generated))
         tokens = tokens.where(seen, tokens[:, :1]).where(penalized, 0)
         counts = torch.zeros_like(logits, dtype=torch.float32)
         counts = counts.scatter_add_(1, tokens, generated.float()).gather(1, tokens)
