@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from evalharness.checkpoint.architecture import Attention
 from evalharness.generate.pages import PAGE
@@ -31,9 +31,7 @@ class _Group:
     visible: Tensor  # [rows, new tokens, most pages * PAGE]
 
 
-def plan_attention(
-    shape: Attention, batch: Batch[Tensor]
-) -> Callable[[Tensor, LayerCache], Tensor]:
+def plan_attention(shape: Attention, batch: Batch[Tensor]) -> Callable[..., Tensor]:
     return partial(_attend, list(_groups(batch, shape.window)), shape.scale)
 
 
@@ -65,7 +63,13 @@ def _along_paths(at: Tensor, positions: Tensor, ancestors: Tensor) -> Tensor:
     return at.scatter(2, roots + ancestors, positions.minimum(roots + depths))
 
 
-def _attend(groups: list[_Group], scale: float, queries: Tensor, cache: LayerCache) -> Tensor:
+def _attend(
+    groups: list[_Group],
+    scale: float,
+    queries: Tensor,
+    cache: LayerCache,
+    sinks: Tensor | None = None,
+) -> Tensor:
     kv_heads = cache.keys.shape[1]
     queries = queries.unflatten(1, (kv_heads, -1))  # [tokens, kv_heads, sharing, head_dim]
     sharing = queries.shape[2]
@@ -75,6 +79,10 @@ def _attend(groups: list[_Group], scale: float, queries: Tensor, cache: LayerCac
         # Heads that share a key head count as more queries of it, so its keys are read once.
         folded = queries[group.tokens].transpose(1, 2).flatten(2, 3)
         visible = group.visible.repeat_interleave(sharing, dim=1)[:, None]
+        if sinks is not None:  # One more key and value, of zeros, whose score the mask gives.
+            keys, values = pad(keys, (0, 0, 0, 1)), pad(values, (0, 0, 0, 1))
+            visible = pad(visible.to(keys.dtype).log(), (0, 1)).repeat(1, kv_heads, 1, 1)
+            visible[..., -1] = sinks.view(kv_heads, sharing).repeat(1, group.tokens.shape[1])
         result = scaled_dot_product_attention(folded, keys, values, visible, scale=scale)
         attended[group.tokens] = result.unflatten(2, (-1, sharing)).transpose(1, 2)
     return attended.flatten(1)
