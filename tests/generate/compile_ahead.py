@@ -118,7 +118,7 @@ def unusual():
     kernels.normalize(x, norm)
     copies, routes = kernels.route(Experts(64, 32, 8, True), x, floats)
     weights = torch.empty(32, 64, 1024, dtype=dtype)
-    kernels.combine(kernels.grouped_linear(copies, weights, routes.ends, x), routes)
+    kernels.combine(kernels.grouped_linear(copies, weights, routes.ends), routes)
     multiply(kernels, 8, 49155, 1024, x)
     attend(kernels, 2, 2, True, floats)
     attend(kernels_for(one_layer(1024, 3072, 16, 1, 512)), 2, 2, True)

@@ -72,16 +72,16 @@ def test_a_product_of_any_number_of_tokens(kernels, outputs, inputs):
 
 
 def test_an_experts_product_beside_any_others(kernels):
-    x, weights, bias = (random(kernels, *size) for size in ((400, 48), (3, 40, 48), (3, 40)))
+    x, weights = random(kernels, 400, 48), random(kernels, 3, 40, 48)
 
     def product(rows, *ends):
         ends = torch.tensor(ends, dtype=torch.int32, device=DEVICE)
-        return kernels.grouped_linear(rows, weights, ends, bias)
+        return kernels.grouped_linear(rows, weights, ends)
 
     whole = product(x, 65, 65, 400)
 
-    assert_close(whole[:65], torch.nn.functional.linear(x[:65], weights[0], bias[0]))
-    assert_close(whole[65:], torch.nn.functional.linear(x[65:], weights[2], bias[2]))
+    assert_close(whole[:65], x[:65] @ weights[0].T)
+    assert_close(whole[65:], x[65:] @ weights[2].T)
     assert torch.equal(product(x[64:67], 1, 1, 3), whole[64:67])
 
 

@@ -23,6 +23,7 @@ def choose_kernels(shape: Architecture, settings: EngineSettings) -> Kernels:
     if settings.kernels == "fast":
         fast = _fast_kernels(shape, device, dtype)
         kernels = slow_kernels(kernels, fast) if isinstance(fast, str) else fast
+    kernels.speculative &= settings.speculate
     if settings.compile:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
         for name in ("add_norm", "gate"):

@@ -27,6 +27,7 @@ class CudaKernels(Kernels):
     prefill_tokens = 8192
     graphs = True
     speculative = True
+    same_bits = True
     HEAD_DIMS: tuple[int, ...] = (16, 32, 64, 128, 256, 512)
 
     @classmethod
@@ -53,6 +54,13 @@ class CudaKernels(Kernels):
         self.card = card or Card.of(device)
         self._products = Products(self.card, device, dtype)
 
+    def fallback(self) -> Kernels | None:
+        from evalharness.generate.kernels.cuda.older import OlderKernels  # a subclass
+
+        if OlderKernels.obstacle(self.shape, self.dtype, self.card.capability):
+            return None
+        return OlderKernels(self.shape, self.device, self.dtype, self.card)
+
     def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
         return Linear(weight.contiguous(), bias)
 
@@ -78,10 +86,8 @@ class CudaKernels(Kernels):
     def prepare_grouped(self, weights: Tensor) -> Tensor:
         return weights.contiguous()
 
-    def grouped_linear(
-        self, x: Tensor, weights: Tensor, ends: Tensor, bias: Tensor | None = None
-    ) -> Tensor:
-        return self._products.grouped(x, weights, bias, ends)
+    def grouped_linear(self, x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+        return self._products.grouped(x, weights, ends)
 
     def combine(self, x: Tensor, routes: Routes) -> Tensor:
         (tokens, chosen), width = routes.places.shape, x.shape[1]
@@ -111,6 +117,7 @@ class CudaKernels(Kernels):
             *cache,
             eps,
             **head_sizes(shape),
+            VALUE_NORM=shape.value_norm,
             BLOCK=16,
         )
         return queries

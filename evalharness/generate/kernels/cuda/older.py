@@ -30,6 +30,8 @@ class OlderKernels(CudaKernels):
 
     linear = Kernels.linear
     grouped_linear = Kernels.grouped_linear
+    log_probabilities = Kernels.log_probabilities
+    fallback = Kernels.fallback
 
     @classmethod
     def obstacle(

@@ -73,12 +73,12 @@ class Products:
         )
         return out
 
-    def grouped(self, x: Tensor, weights: Tensor, bias: Tensor | None, ends: Tensor) -> Tensor:
+    def grouped(self, x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
         tokens, (groups, outputs, inputs) = len(x), weights.shape
         tile = next(t for t in self._tiles if t.rows <= max(64, tokens // groups))
         out = x.new_empty(tokens, outputs)
         grouped[cdiv(outputs, tile.columns), tokens // tile.rows + min(groups, tokens)](
-            *(x.contiguous(), weights, bias, out, ends, outputs, inputs),
+            *(x.contiguous(), weights, out, ends, outputs, inputs),
             GROUPS=groups,
             BLOCK=next_power_of_2(groups),
             DEPTH=self._depth,
@@ -194,7 +194,6 @@ def linear(
 def grouped(
     x: tensor,
     weights: tensor,  # [GROUPS, outputs, inputs]
-    bias: tensor,  # [GROUPS, outputs], or None
     out: tensor,
     ends: tensor,  # of each group's rows
     outputs: tensor,
@@ -221,5 +220,4 @@ def grouped(
         in_rows, in_columns = rows < tl.load(ends + group), columns < outputs
         weight = weights + (group * outputs + columns).to(tl.int64) * inputs
         total = _sum(x + rows * inputs, weight, in_rows, in_columns, inputs, 1, DEPTH)
-        total = _biased(total, bias, group * outputs + columns, in_columns)
         tl.store(out + rows * outputs + columns, total, in_rows & in_columns)
