@@ -1,5 +1,7 @@
 """CUDA's twins of the plain kernels: each one's launch."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
@@ -8,6 +10,7 @@ from evalharness.checkpoint.architecture import Architecture, Attention
 from evalharness.generate.kernels.cuda import layers, sampling
 from evalharness.generate.kernels.cuda.attention_plan import PlannedAttention
 from evalharness.generate.kernels.cuda.card import Card
+from evalharness.generate.kernels.cuda.drafts import draft, moving
 from evalharness.generate.kernels.cuda.products import Products
 from evalharness.generate.kernels.plain import (
     Attend,
@@ -18,6 +21,7 @@ from evalharness.generate.kernels.plain import (
     Norm,
     Routes,
 )
+from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
@@ -125,14 +129,25 @@ class CudaKernels(Kernels):
     def attention(self, shape: Attention, batch: Batch[Tensor]) -> Attend:
         return PlannedAttention(shape, batch, self.shape.context, self.dtype, self.card)
 
-    def penalize(self, logits: Tensor, history: History, table: SamplingTable) -> Tensor:
+    def moving(self, sources: Tensor, targets: Tensor) -> Callable[[LayerCache], None]:
+        return moving(sources, targets)
+
+    def draft(self, counts: Counts, texts: Texts, wanted: Wanted, trees: Trees) -> None:
+        draft(counts, texts, wanted, trees)
+
+    def penalize(
+        self, logits: Tensor, history: History, table: SamplingTable, drafts: Tensor | None = None
+    ) -> Tensor:
         rows, vocab = logits.shape
         out = logits.to(torch.float32, copy=True)
         counts = torch.zeros_like(logits, dtype=torch.int32)
         inputs = *history, history.tokens.stride(0), *table.penalties, table.prompt_length
+        following = drafts, 0 if drafts is None else drafts.shape[1]
         # Two launches, so that every count is complete before it is read.
         for counting in (True, False):
-            sampling.penalize[rows,](logits, counts, out, *inputs, vocab, counting, BLOCK=1024)
+            sampling.penalize[rows,](
+                logits, counts, out, *inputs, *following, vocab, counting, BLOCK=1024
+            )
         return out
 
     def draw(

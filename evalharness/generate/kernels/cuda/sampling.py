@@ -24,6 +24,8 @@ def penalize(
     frequencies: tensor,
     repetitions: tensor,
     prompt_lengths: tensor,
+    drafts: tensor,  # or None
+    DRAFTS: constexpr,
     VOCAB: constexpr,
     COUNTING: constexpr,
     BLOCK: constexpr,
@@ -37,10 +39,13 @@ def penalize(
     start = tl.where(repetition != 1, 0, prompt_length)
     end = tl.where(penalized, tl.load(positions + row).to(tl.int32) + 1, 0)
     history += tl.load(history_rows + row) * history_width
-    for base in range(start, end, BLOCK):
+    for base in range(start, tl.where(penalized, end + DRAFTS, 0), BLOCK):
         at = base + tl.arange(0, BLOCK)
-        inside = at < end
-        cells = row.to(tl.int64) * VOCAB + tl.load(history + at, inside, 0)
+        tokens = tl.load(history + at, at < end, -1)
+        if drafts is not None:
+            drafted = (at >= end) & (at < end + DRAFTS)
+            tokens = tl.maximum(tokens, tl.load(drafts + row * DRAFTS + at - end, drafted, -1))
+        inside, cells = tokens >= 0, row.to(tl.int64) * VOCAB + tokens
         if COUNTING:
             tl.atomic_add(counts + cells, 1, inside & (at >= prompt_length), sem="relaxed")
         else:
