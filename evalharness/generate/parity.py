@@ -56,9 +56,7 @@ def checked(model: Model, runner: NewRunner, setting: str) -> Model:
     fault_of = partial(_fault, runner=runner, setting=setting)
     if not (fault := fault_of(model, _results_fault)):
         return model
-    if (older := fastest.fallback()) and not fault_of(
-        Model(model.weights, older), _results_fault
-    ):
+    if (older := fastest.fallback()) and not fault_of(Model(model.weights, older), _results_fault):
         kernels, way = older, "on older kernels, without drafts"
     else:
         kernels, way = Kernels(fastest.shape, fastest.device, fastest.dtype), "in plain torch"

@@ -21,7 +21,9 @@ def fast_kernels(backend, shape, device, dtype):
     from evalharness.generate.kernels.cuda.card import Card
     from evalharness.generate.kernels.cuda.kernels import CudaKernels
     from evalharness.generate.kernels.cuda.older import OlderKernels
+    from tests.generate import interpreter
 
+    interpreter.adapt()
     # The interpreter runs programs one by one, so it gets a very small card.
     card = Card(8, 2**17, (9, 0)) if device.type == "cpu" else None
     return (OlderKernels if backend == "older" else CudaKernels)(shape, device, dtype, card)

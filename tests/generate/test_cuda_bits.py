@@ -14,21 +14,13 @@ from tests.generate.models import DEVICE
 from tests.generate.test_kernels import ON_GPU, assert_close, on_device, random, scattered_rows
 from tests.generate.trees import with_trees
 
-interpreter = pytest.importorskip("triton.runtime.interpreter")
 SHAPE = one_layer(1024, 3072, 16, 8, 128) if ON_GPU else one_layer(64, 64, 6, 1, 16)
 [MIXER] = SHAPE.attentions
 
 
 @pytest.fixture
-def kernels(monkeypatch):
+def kernels():
     """In float32, the interpreter shows a change of order that rounding to 16 bits would hide."""
-
-    def dot(self, a, b, total, *_):
-        """As on tensor cores, and unlike in BLAS, no result depends on the tile around it."""
-        exact = a.data.astype(np.float64) @ b.data.astype(np.float64) + total.data
-        return interpreter.TensorHandle(exact.astype(np.float32), total.dtype.scalar)
-
-    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", dot)
     torch.manual_seed(0)
     dtype = torch.bfloat16 if ON_GPU else torch.float32
     return fast_kernels("triton", SHAPE, torch.device(DEVICE), dtype)

@@ -137,14 +137,27 @@ def test_an_open_engine_tells_of_a_slow_path_that_was_not_asked_for(checkpoints,
         assert bool(opened.slow_path) == slow
 
 
-def test_the_triton_kernels_drive_the_whole_engine(checkpoints, gpu_path, monkeypatch):
+@pytest.fixture
+def tiny(gpu_path, monkeypatch, tmp_path):
+    """A model and a check that are small enough for Triton's interpreter."""
+    for name, value in {"PROMPT_LENGTHS": (2, 10), "STEPS": 2, "TOKEN_COUNTS": [65]}.items():
+        monkeypatch.setattr(parity, name, value)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 128}
+    return save_random_checkpoint("qwen3", tmp_path / "model", **sizes)
+
+
+def test_the_triton_kernels_pass_the_check_and_drive_the_engine(tiny, monkeypatch):
     use_triton(monkeypatch)
-    monkeypatch.setattr(parity, "PROMPT_LENGTHS", (3, 4, 5))
-    folder, prompts = checkpoints["llama"], random_prompts([2, 62, 9])
+    prompts = [(1, 2), (3,) * 12]
 
-    responses = generate(folder, [Request(prompt, 4) for prompt in prompts])
+    with engine_for(tiny) as opened:
+        completions = run_to_end(opened, [Request(prompt, 4) for prompt in prompts])
 
-    assert responses == [greedy_reference(folder, prompt, 4) for prompt in prompts]
+    assert opened.slow_path is None
+    assert [each.token_ids for each in completions] == [
+        greedy_reference(tiny, prompt, 4) for prompt in prompts
+    ]
 
 
 def test_a_wrong_kernel_gives_way_to_plain_torch_and_a_pass_is_remembered(
