@@ -11,9 +11,9 @@ import numpy as np
 from numba import int64, prange
 from numpy import ndarray
 
-from evalharness.generate.kernels.cpu.jit import inlined, inner, parallel_kernel
+from evalharness.generate.kernels.cpu.jit import inlined, inner, parallel_kernel, scratch
 from evalharness.generate.kernels.cpu.shares import claim, share_out
-from evalharness.generate.kernels.cpu.tiles import ROWS, multiply_tile
+from evalharness.generate.kernels.cpu.tiles import LINE, ROWS, multiply_tile, prefetch_pace, spaced
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
     drop_first,
@@ -21,6 +21,8 @@ from evalharness.generate.kernels.cpu.vectors import (
     keep_first,
     largest,
     load,
+    per_word_of,
+    prefetch_line,
     splat,
     store,
     total,
@@ -51,10 +53,15 @@ class _Softmax(NamedTuple):
     starts: ndarray  # [queries], in words
     visible: ndarray  # [queries], the end of the positions that each may see
     tops: ndarray  # [queries], its highest score
-    masses: ndarray  # [queries], its sum of weights
+    masses: ndarray  # [queries, LANES], its sum of weights, lane by lane
     mixed: ndarray  # [queries, head_dim], its weighted sum of values
     scores: ndarray  # [ROWS, PAGE]
     weights: ndarray  # [ROWS, PAGE]
+
+
+@inlined
+def _six(array: ndarray, i: int) -> tuple:
+    return array[i], array[i + 1], array[i + 2], array[i + 3], array[i + 4], array[i + 5]
 
 
 @inlined
@@ -72,12 +79,12 @@ def _weigh_tile(
             logits = drop_first(logits, visible[q] - window - seen, -np.inf)
         top = largest(logits)
         if top > tops[q]:
-            shrink = np.exp(tops[q] - top)
-            tops[q], masses[q] = top, masses[q] * shrink
+            shrink, tops[q] = exp(splat(tops[q] - top)), top
+            store(masses, q * LANES, load(masses, q * LANES) * shrink)
             for i in range(q * width, (q + 1) * width, LANES):
-                store(mixed, i, load(mixed, i) * splat(shrink))
+                store(mixed, i, load(mixed, i) * shrink)
         chances = exp(logits - splat(tops[q]))
-        masses[q] += total(chances)
+        store(masses, q * LANES, load(masses, q * LANES) + chances)
         store(weights, (q - tile) * PAGE, chances)
 
 
@@ -95,30 +102,33 @@ def _visit(
     window: int,
     softmax: _Softmax,
 ) -> None:
-    """One head of one page. Its tiles share the prefetching of its values and the next keys."""
+    """One head of one page. Its tiles share the prefetching of the following one."""
     starts, visible, _, _, mixed, scores, weights = softmax
-    words, width = keys.shape[2], mixed.shape[1]
-    per_word, at, tiles = width // words, here * words * PAGE, (end - first + ROWS - 1) // ROWS
-    key_pace = (LANES + tiles - 1) // tiles
-    value_pace = (min(PAGE, visible[end - 1] - seen) + tiles - 1) // tiles
-    row = PAGE // per_word
+    words, width, per_word = keys.shape[2], mixed.shape[1], per_word_of(values)
+    at, row, pace = here * words * PAGE, PAGE // per_word, prefetch_pace(end - first)
+    ahead = following * words * PAGE
+    value_pace = (pace * min(PAGE, visible[end - 1] - seen) + PAGE - 1) // PAGE
     for tile in range(first, end, ROWS):
-        count, part, held = min(ROWS, end - tile), (tile - first) // ROWS * words, 0
+        count, held = min(ROWS, end - tile), 0
         for q in range(tile, tile + count):
             held = max(held, min(PAGE, visible[q] - seen))
-        s = starts[tile : tile + ROWS]
+        depth = (held + per_word - 1) // per_word
         multiply_tile(
-            queries, (s[0], s[1], s[2], s[3], s[4], s[5]), count, words, keys, at, 0,
-            values, at + part * value_pace, value_pace, scores, 0, PAGE, False,
+            queries, _six(starts, tile), count, words, keys, at, 0,
+            values, at + (tile - first) // ROWS * words * value_pace, value_pace, scores, 0, PAGE, False,
         )  # fmt: skip
         _weigh_tile(tile, count, seen, scale, window, softmax)
         for i in range(0, width, LANES):
             multiply_tile(
-                weights, (0, row, 2 * row, 3 * row, 4 * row, 5 * row), count,
-                (held + per_word - 1) // per_word, values, at + i // per_word, words,
-                keys, following * words * PAGE + (part + i // per_word) * key_pace, key_pace,
+                weights, spaced(0, row), count, depth,
+                values, at + i // per_word, words,
+                keys, ahead + i // LANES * depth * pace, pace,
                 mixed, tile * width + i, width, True,
             )  # fmt: skip
+        # A page that is not full takes too few words to fetch a whole one.
+        for word in range(width // LANES * depth * pace, words * pace, LINE):
+            prefetch_line(keys, ahead + word)
+        ahead += words * pace
 
 
 @inner
@@ -163,13 +173,13 @@ def _attend_share(
     heads, kv_heads, width, words = queries.shape[1], keys.shape[1], queries.shape[2], keys.shape[2]
     blocks, visits, sharing = plan.blocks, plan.visits, heads // kv_heads
     size = max(BLOCK, sharing) + ROWS  # A short tile reads past its last query.
-    starts, visible = np.zeros(size, np.int64), np.empty(size, np.int64)
-    tops, masses = np.empty(size, np.float32), np.empty(size, np.float32)
-    mixed = np.zeros((size, width), np.float32)
-    scores, weights = np.empty((ROWS, PAGE), np.float32), np.zeros((ROWS, PAGE), values.dtype)
+    starts, visible = np.empty(size, np.int64), np.empty(size, np.int64)
+    tops, masses = np.empty(size, np.float32), scratch(size, LANES, np.float32)
+    mixed, scores = scratch(size, width, np.float32), scratch(ROWS, PAGE, np.float32)
+    weights = scratch(ROWS, PAGE, values.dtype)
     softmax = _Softmax(starts, visible, tops, masses, mixed, scores, weights)
-    path_keys = np.empty((1, 1, words, PAGE), keys.dtype)
-    path_values = np.empty((1, 1, PAGE, width), values.dtype)
+    path_keys = scratch(words, PAGE, keys.dtype).reshape(1, 1, words, PAGE)
+    path_values = scratch(PAGE, width, values.dtype).reshape(1, 1, PAGE, width)
 
     while True:
         unit = claim(shares, thread)
@@ -181,7 +191,8 @@ def _attend_share(
         for q in range(count):
             token, head = base + q // sharing, kv_head * sharing + q % sharing
             starts[q], visible[q] = (token * heads + head) * words, plan.positions[token] + 1
-            tops[q], masses[q] = sinks[head] if len(sinks) else LOWEST, len(sinks) > 0
+            tops[q] = sinks[head] if len(sinks) else LOWEST
+            store(masses, q * LANES, keep_first(splat(1), min(len(sinks), 1), 0))
             for i in range(0, width, LANES):
                 store(mixed, q * width + i, splat(0))
 
@@ -199,9 +210,9 @@ def _attend_share(
             )  # fmt: skip
 
         for q in range(count):
+            at, share = starts[q] * per_word_of(out), splat(1 / total(load(masses, q * LANES)))
             for i in range(0, width, LANES):
-                mean = load(mixed, q * width + i) / splat(masses[q])
-                store(out, starts[q] * (width // words) + i, mean)
+                store(out, at + i, load(mixed, q * width + i) * share)
 
 
 @parallel_kernel

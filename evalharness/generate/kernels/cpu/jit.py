@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numba import njit
 
 from evalharness.generate import noise, pages
@@ -30,9 +31,17 @@ def parallel_kernel(function: Callable[..., Any]) -> Any:
 def inner(function: Callable[..., Any], inline: bool = False) -> Any:
     """Called only from kernels, which spares compiling a way in from Python."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": inline}
-    return njit(error_model="numpy", **options)(function)  # type: ignore[call-overload]
+    return njit(error_model="numpy", _nrt=not inline, **options)(function)  # type: ignore[call-overload]
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """So that vectors stay in their registers across the call."""
+    """So that vectors stay in their registers across the call. It can allocate no array."""
     return inner(function, inline=True)
+
+
+@inner
+def scratch(rows: int, columns: int, dtype: Any) -> np.ndarray:
+    """Unset, and aligned to a cache line. numba's own arrays may split every vector in two."""
+    room = np.empty(rows * columns + 64, dtype)
+    skipped = -np.int64(room.ctypes.data) % 64 // room.itemsize
+    return room[skipped : skipped + rows * columns].reshape(rows, columns)

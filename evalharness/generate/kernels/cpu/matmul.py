@@ -8,9 +8,9 @@ import numpy as np
 from numba import int64, prange
 from numpy import ndarray
 
-from evalharness.generate.kernels.cpu.jit import inner, parallel_kernel
+from evalharness.generate.kernels.cpu.jit import inner, parallel_kernel, scratch
 from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD, claim, share_out
-from evalharness.generate.kernels.cpu.tiles import ROWS, multiply_tile
+from evalharness.generate.kernels.cpu.tiles import ROWS, multiply_tile, prefetch_pace, spaced
 from evalharness.generate.kernels.cpu.vectors import LANES, load, store_first
 
 BLOCK_ROWS = 32 * ROWS  # that pass over a panel together
@@ -22,21 +22,17 @@ def multiply_panel(
     x: ndarray, first: int, end: int, panels: ndarray, panel: int, bias: ndarray, out: ndarray
 ) -> None:
     depth, width, column = panels.shape[1], out.shape[1], panel * LANES
-    sums = np.empty((end - first + ROWS, LANES), np.float32)
-    # The passes over this slice share the fetching of the next.
-    passes, slices = (end - first + ROWS - 1) // ROWS, (depth + SLICE - 1) // SLICE
-    pace = (LANES + passes - 1) // passes
+    sums = scratch(end - first, LANES, np.float32)
+    slices, pace = (depth + SLICE - 1) // SLICE, prefetch_pace(end - first)
     for part in range(slices):
         k = depth * part // slices
         words, at = depth * (part + 1) // slices - k, (panel * depth + k) * LANES
-        ahead, last = at + words * LANES, (end - 1) * depth + k
+        ahead = at + words * LANES
         for row in range(first, end, ROWS):
-            # A short tile repeats its last row.
-            count, a = min(ROWS, end - row), row * depth + k
-            b, c = min(a + depth, last), min(a + 2 * depth, last)
+            count = min(ROWS, end - row)
             multiply_tile(
-                x, (a, b, c, a + 3 * depth, a + 4 * depth, a + 5 * depth), count, words,
-                panels, at, 0, panels, ahead, pace, sums, (row - first) * LANES, LANES, part > 0,
+                x, spaced(row * depth + k, depth), count, words, panels, at, 0,
+                panels, ahead, pace, sums, (row - first) * LANES, LANES, part > 0,
             )  # fmt: skip
             ahead += words * pace
             for i in range(row, row + count if part == slices - 1 else 0):

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from evalharness.generate.kernels.cpu.jit import inlined
 from evalharness.generate.kernels.cpu.vectors import (
     BFLOATS,
     I16,
@@ -23,6 +24,7 @@ from evalharness.generate.kernels.cpu.vectors import (
 )
 
 ROWS = 6
+FEWEST = 3  # rows take no longer than one, whose sums would only wait for each other
 LINE = 16  # words
 # A strip of columns at a time, whose sums fill 24 of AVX-512's or NEON's 32 registers, or 12 of
 # AVX2's 16. LLVM gives NEON two registers for each of ours.
@@ -30,6 +32,20 @@ REGISTER, STRIP = (16, 64) if compiles_for("avx512f") else (8, 16)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), REGISTER), ir.VectorType(I32, REGISTER)
 _COLUMNS = range(0, STRIP, REGISTER)
 _INDEX = types.intp
+
+
+@inlined
+def prefetch_pace(rows: int) -> int:
+    """At which these rows' tiles, between them, fetch as much as each one reads."""
+    tiles = (rows + ROWS - 1) // ROWS
+    return (LANES + tiles - 1) // tiles
+
+
+@inlined
+def spaced(first: int, stride: int) -> tuple[int, ...]:
+    """The starts of a tile's rows, where they lie evenly."""
+    fourth = first + 3 * stride
+    return first, first + stride, first + 2 * stride, fourth, fourth + stride, fourth + 2 * stride
 
 
 @primitive(
@@ -56,7 +72,10 @@ def multiply_tile(
     sums_stride: Any,
     adding: Any,  # to what `sums` holds
 ) -> None:
-    index = depth.type
+    index, firsts = depth.type, cgutils.unpack_tuple(builder, starts)
+    for row in range(1, FEWEST):
+        real = builder.icmp_signed("<", index(row), count)
+        firsts[row] = builder.select(real, firsts[row], firsts[0])
 
     def place(start: Any, steps: Any, stride: Any) -> Any:
         return builder.add(start, builder.mul(steps, stride))
@@ -96,36 +115,48 @@ def multiply_tile(
             for line in range(LINE, STRIP, LINE):
                 prefetch(builder, upcoming, builder.add(word, index(line)))
 
+    def real_rows(rows: int) -> Any:
+        return count if rows == FEWEST else index(rows)
+
     def multiply_strip(rows: int, strip: Any) -> None:
         homes = {}
         for row in range(rows):
             start = place(builder.add(sums_at, strip), index(row), sums_stride)
             for column in _COLUMNS:
                 home = word_pointer(builder, sums, builder.add(start, index(column)), _FLOATS)
-                first = builder.select(adding, builder.load(home, align=4), _FLOATS(0.0))
-                homes[row, column] = home, cgutils.alloca_once_value(builder, first)
+                homes[row, column] = home, cgutils.alloca_once_value(builder, _FLOATS(0.0))
+        with builder.if_then(adding):
+            for (row, _), (home, register) in homes.items():
+                with builder.if_then(builder.icmp_signed("<", index(row), real_rows(rows))):
+                    builder.store(builder.load(home, align=4), register)
         with cgutils.for_range(builder, depth) as loop:
             fetch(loop.index, strip)
-            words = [
-                builder.load(word_pointer(builder, x, builder.add(start, loop.index), I32))
-                for start in cgutils.unpack_tuple(builder, starts)[:rows]
-            ]
+            words = [word_pointer(builder, x, builder.add(s, loop.index), I32) for s in firsts[:rows]]
             registers = [register for _, register in homes.values()]
             _add_products(
                 builder, x.type.pointee, words, load_columns(loop.index, strip), registers
             )
+            body = builder.block
+        _keep_rolled(builder.module, body.terminator)
         for (row, _), (home, register) in homes.items():
-            with builder.if_then(builder.icmp_signed("<", index(row), count)):
+            with builder.if_then(builder.icmp_signed("<", index(row), real_rows(rows))):
                 builder.store(builder.load(register), home, align=4)
 
-    # Fewer than three rows would only wait for each other's sums.
-    height = builder.select(builder.icmp_signed("<", count, index(3)), index(3), count)
-    for rows in range(3, ROWS + 1):
+    height = builder.select(builder.icmp_signed("<", count, index(FEWEST)), index(FEWEST), count)
+    for rows in range(FEWEST, ROWS + 1):
         with (
             builder.if_then(builder.icmp_signed("==", height, index(rows))),
             cgutils.for_range_slice(builder, index(0), index(LANES), index(STRIP)) as (strip, _),
         ):
             multiply_strip(rows, strip)
+
+
+def _keep_rolled(module: Any, back_edge: Any) -> None:
+    """Unrolled, the loop spills its sums."""
+    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = ir.MDValue(module, [hint], name=str(len(module.metadata)))
+    loop.operands = (loop, hint)
+    back_edge.set_metadata("llvm.loop", loop)
 
 
 def _add_products(
@@ -140,7 +171,7 @@ def _add_products(
     for part in parts:
         factors = [builder.bitcast(part(builder.bitcast(v, _INTS)), kind) for v in columns]
         for row, word in enumerate(words):
-            single = builder.insert_element(_INTS(None), word, I32(0))
+            single = builder.insert_element(_INTS(None), builder.load(word), I32(0))
             ours = builder.bitcast(part(builder.shuffle_vector(single, single, _INTS(None))), kind)
             for theirs, register in zip(factors, sums[row * len(columns) :], strict=False):
                 old = builder.load(register)

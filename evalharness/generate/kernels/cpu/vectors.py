@@ -144,6 +144,12 @@ def store_first(builder: Any, data: Any, offset: Any, vector: Any, count: Any) -
             builder.store(lane, builder.gep(data, [builder.add(offset, loop.index)]))
 
 
+@primitive(types.intp, None)
+def per_word_of(builder: Any, data: Any) -> Any:
+    """Elements. Unlike `itemsize`, it is a constant to the compiler."""
+    return cgutils.intp_t(32 // getattr(data.type.pointee, "width", 32))
+
+
 def word_pointer(builder: Any, data: Any, word: Any, kind: Any) -> Any:
     return _pointer(builder, builder.bitcast(data, I32.as_pointer()), word, kind)
 
