@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from evalharness.generate import noise, pages
+from evalharness.generate import draft_rule, noise, pages
 
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(noise.__file__), Path(pages.__file__)]
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCES += [Path(str(module.__file__)) for module in (draft_rule, noise, pages)]
 _VERSION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:8]
 
 

@@ -13,6 +13,7 @@ from evalharness.checkpoint.architecture import Architecture, Attention, Experts
 from evalharness.generate.hardware import cpu_has
 from evalharness.generate.kernels.cpu import attention, experts, layers, matmul, sampling
 from evalharness.generate.kernels.cpu.buffers import Buffers, array_of
+from evalharness.generate.kernels.cpu.drafts import draft
 from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD
 from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.kernels.cpu.visits import plan_visits
@@ -25,6 +26,7 @@ from evalharness.generate.kernels.plain import (
     Norm,
     Routes,
 )
+from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
 
@@ -177,10 +179,17 @@ class CpuKernels(Kernels):
         slots = _arrays(batch.copy_from, batch.copy_to)
         return lambda cache: layers.copy_slots(*slots, *_pages(cache))
 
-    def penalize(self, logits: Tensor, history: History, table: SamplingTable) -> Tensor:
+    def draft(self, counts: Counts, texts: Texts, wanted: Wanted, trees: Trees) -> None:
+        draft(*(tuple(_arrays(*each)) for each in (counts, texts, wanted, trees)))
+
+    def penalize(
+        self, logits: Tensor, history: History, table: SamplingTable, drafts: Tensor | None = None
+    ) -> Tensor:
         padded = _whole_vectors(logits)
         out = self._float_buffers.take("penalized", *padded.shape)
-        sampling.penalize(*_arrays(padded, *history, *table.penalties, table.prompt_length, out))
+        drafts = history.tokens.new_empty(len(logits), 0) if drafts is None else drafts
+        inputs = padded, *history, drafts, *table.penalties, table.prompt_length
+        sampling.penalize(*_arrays(*inputs, out))
         return out[:, : logits.shape[1]]
 
     def highest(self, logits: Tensor) -> tuple[Tensor, Tensor]:

@@ -27,17 +27,21 @@ register_jitable(token_bits)
 @inner
 def _penalize(
     logits: ndarray,
-    tokens: ndarray,
+    known: ndarray,
+    drafts: ndarray,
     prompt_length: int,
     presence: float,
     frequency: float,
     repetition: float,
 ) -> None:
     counts = np.zeros(len(logits), np.int32)  # -1 once a token has been penalized
-    for at in range(prompt_length, len(tokens)):
-        counts[tokens[at]] += 1
-    for at in range(prompt_length if repetition == 1 else 0, len(tokens)):
-        token = tokens[at]
+    end = len(known)
+    for draft in drafts:
+        end += draft >= 0
+    for at in range(prompt_length, end):
+        counts[known[at] if at < len(known) else drafts[at - len(known)]] += 1
+    for at in range(prompt_length if repetition == 1 else 0, end):
+        token = known[at] if at < len(known) else drafts[at - len(known)]
         x, count = logits[token], np.float32(counts[token])
         if count >= 0:
             x = (x / repetition if x > 0 else x * repetition) - frequency * count
@@ -51,6 +55,7 @@ def penalize(
     history: ndarray,
     history_rows: ndarray,
     positions: ndarray,
+    drafts: ndarray,
     presences: ndarray,
     frequencies: ndarray,
     repetitions: ndarray,
@@ -64,7 +69,8 @@ def penalize(
         presence, frequency, repetition = presences[row], frequencies[row], repetitions[row]
         if presence != 0 or frequency != 0 or repetition != 1:
             tokens = history[history_rows[row], : positions[row] + 1]
-            _penalize(out[row], tokens, int(prompt_lengths[row]), presence, frequency, repetition)
+            start = int(prompt_lengths[row])
+            _penalize(out[row], tokens, drafts[row], start, presence, frequency, repetition)
 
 
 @inner

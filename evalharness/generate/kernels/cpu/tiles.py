@@ -131,7 +131,9 @@ def multiply_tile(
                     builder.store(builder.load(home, align=4), register)
         with cgutils.for_range(builder, depth) as loop:
             fetch(loop.index, strip)
-            words = [word_pointer(builder, x, builder.add(s, loop.index), I32) for s in firsts[:rows]]
+            words = [
+                word_pointer(builder, x, builder.add(s, loop.index), I32) for s in firsts[:rows]
+            ]
             registers = [register for _, register in homes.values()]
             _add_products(
                 builder, x.type.pointee, words, load_columns(loop.index, strip), registers
