@@ -23,7 +23,9 @@ class ModelConfig:
     template_args: dict[str, Any] = field(default_factory=dict)  # for the chat template
     chat_template: str | None = None  # another template's file, or a saved one's name
     end_tokens: list[str] = field(default_factory=list)  # beside the checkpoint's own
-    backend: Literal["auto", "native", "transformers", "openai"] = "auto"
+    backend: Literal["auto", "native", "transformers", "vllm", "openai"] = "auto"
+    tensor_parallel: int = 1
+    vllm_args: dict[str, Any] = field(default_factory=dict)  # for vLLM's `EngineArgs`
     adapter: str | None = None  # NO_ADAPTER leaves out one that lies with the model
     adapter_revision: str | None = None
     base_revision: str | None = None  # where `path` is an adapter
@@ -41,6 +43,11 @@ class ModelConfig:
             self.chat is not False or not (self.template_args or self.chat_template),
             "model.template_args and model.chat_template do nothing under model.chat=false. "
             "Leave them out, or set model.chat=true.",
+        )
+        require(self.tensor_parallel >= 1, "model.tensor_parallel is a number of cards: 1 or more.")
+        require(
+            self.backend == "vllm" or (self.tensor_parallel == 1 and not self.vllm_args),
+            "model.tensor_parallel and model.vllm_args are for vLLM. Add model.backend=vllm.",
         )
         if self.base_url is None:
             advice = "Set model.base_url=, as in http://localhost:8000/v1."

@@ -24,7 +24,7 @@ LAUNCHER_KEY = re.compile(r"\+*hydra(/launcher|\.launcher\.[^=]+)=")
 Typed = dict[str, str]  # each key of a command line, and its value as it was typed
 
 # No schema types the entries of these mappings, so Python's values go there as JSON.
-_UNTYPED_KEY = re.compile(r"\.(template_args|options)\.")
+_UNTYPED_KEY = re.compile(r"\.(template_args|vllm_args|options)\.")
 
 _INSTEAD = {
     "model": " Save it with save_pretrained, and give the folder as model.path.",

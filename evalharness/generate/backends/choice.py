@@ -56,7 +56,12 @@ def make_engine(folder: Path, settings: EngineSettings) -> LocalEngine:
     # core that its partner needs when the machine is shared: two runs took 12x as long as one.
     if settings.device == "cpu" and "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    if choose_backend(folder, settings.backend, settings.trust_remote_code) == "native":
+    backend = choose_backend(folder, settings.backend, settings.trust_remote_code)
+    if backend == "vllm":
+        from evalharness.generate.backends.vllm_engine import VllmEngine
+
+        return VllmEngine(folder, settings)
+    if backend == "native":
         from evalharness.generate.engine import Engine
 
         return Engine(folder, settings)

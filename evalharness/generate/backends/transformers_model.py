@@ -21,6 +21,7 @@ from evalharness.checkpoint.support import (
     untrusted_code,
 )
 from evalharness.errors import UserError
+from evalharness.generate import memory
 from evalharness.generate.lora import Lora
 from evalharness.generate.saved import open_tensors
 from evalharness.generate.settings import EngineSettings
@@ -59,6 +60,10 @@ def load_model(folder: Path, settings: EngineSettings) -> Any:
         with ExitStack() as files:  # This names a damaged file, which transformers does not.
             open_tensors(weight_files(folder), files)
         cause = str(error).strip().partition("\n")[0][:400]
+        if memory.ran_out(error) and settings.device.startswith("cuda"):
+            needed = sum(file.stat().st_size for file in weight_files(folder))
+            each = torch.cuda.mem_get_info(settings.device)[1]
+            cause = f"out of memory. {memory.more_cards(needed, each)}"
         raise UserError(f"transformers can't load {folder} on {settings.device}: {cause}") from None
     if settings.adapter:
         _merge(model, read_adapter(Path(settings.adapter)))

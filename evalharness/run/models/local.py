@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from importlib import metadata
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evalharness.checkpoint.responses import StopStrings
-from evalharness.checkpoint.support import choose_backend
+from evalharness.checkpoint.support import choose_backend, vllm_version
 from evalharness.checkpoint.training import place_in_training
 from evalharness.config.evaluate import EvaluateConfig, RunConfig
 from evalharness.config.model import ModelConfig
@@ -53,6 +54,7 @@ class LocalModel:
         self.layout, self.decoding = layout, decoding
         self.checkpoint = checkpoint = hashed.checkpoint
         self._hashed, self._config, self._resources = hashed, config, resources
+        self._label = model.label
         self._is_judge = model is config.judge
         self._has_shots = self._has_turns = False
         if isinstance(config, EvaluateConfig) and not self._is_judge:
@@ -87,7 +89,7 @@ class LocalModel:
         }
         gap = checkpoint.native_gap
         self.notes = list(checkpoint.notes)
-        if gap:
+        if gap and engine.backend == "transformers":
             self.notes.append(f"Our engine lacks {gap}, so transformers runs this model.")
 
     def engine(self) -> OpenEngine:
@@ -154,7 +156,9 @@ class LocalModel:
                 "stop": sorted(set(stops)),
                 "sampling": decoding.in_force,
             }
-            self.partitions[stops] = self._resources.store.partition(conditions, StoredTokens)
+            self.partitions[stops] = self._resources.store.partition(
+                conditions, StoredTokens, self._label
+            )
         key, cap = _key([request.seed, *ids]), request.max_new_tokens
         return GenerationQuery(self.partitions[stops], key, cap, request, prompt.text, ending)
 
@@ -163,7 +167,7 @@ class LocalModel:
         self._check_tokens([*context, *tokens])
         if "likelihood" not in self.partitions:
             conditions = self._conditions() | {"scoring": "likelihood"}
-            partition = self._resources.store.partition(conditions, StoredLikelihood)
+            partition = self._resources.store.partition(conditions, StoredLikelihood, self._label)
             self.partitions["likelihood"] = partition
             self.first_prompt = self.checkpoint.tokenizer.decode(context), context
         key = _key([len(context), *context, *tokens])
@@ -192,6 +196,8 @@ class LocalModel:
             # Its models' code changes between releases.
             conditions["transformers"] = metadata.version("transformers")
             conditions["trust_remote_code"] = engine.trust_remote_code
+        if engine.backend == "vllm":
+            conditions |= {"vllm": vllm_version(), "vllm_args": engine.vllm_args}
         return conditions
 
     def _check_tokens(self, token_ids: Sequence[int]) -> None:
@@ -297,4 +303,6 @@ def _engine_settings(
         backend=choose_backend(checkpoint.folder, model.backend, model.trust_remote_code),
         adapter=str(checkpoint.adapter) if checkpoint.adapter else None,
         trust_remote_code=model.trust_remote_code,
+        tensor_parallel=model.tensor_parallel,
+        vllm_args=json.dumps(model.vllm_args, sort_keys=True),
     )

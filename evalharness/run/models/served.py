@@ -104,11 +104,11 @@ class ServedModel:
             **template_settings(model),
         }
         if model.revision:
-            return self._resources.store.partition(conditions, StoredText)
+            return self._resources.store.partition(conditions, StoredText, self._model.label)
         # Nothing says that the server will hold the same model next time, so these samples serve
         # only to resume the very same requests, and only if it still answers as it did.
         conditions["run"] = self.run_digest
-        partition = self._resources.store.partition(conditions, StoredText)
+        partition = self._resources.store.partition(conditions, StoredText, self._model.label)
         if not self._resources.dry and partition not in self._resources.provisional:
             earlier = partition.keys() - {_FINGERPRINT}
             self._resources.provisional[partition] = earlier if self._reuse else set()
