@@ -11,7 +11,7 @@ import tokenizers
 from evalharness.checkpoint.chat_template import QUESTION, ChatTemplate
 from evalharness.checkpoint.files import first_file, read_json, read_text
 from evalharness.checkpoint.vocabulary import VOCABULARIES, add_listed_tokens, tokenizer_file
-from evalharness.errors import UserError
+from evalharness.errors import UserError, require
 
 TEMPLATE = "chat_template.jinja"
 MORE_TEMPLATES = "additional_chat_templates"
@@ -74,16 +74,13 @@ class Tokenizer:
     def end_ids(self, chat: ChatTemplate | None, extra: Sequence[str] = ()) -> frozenset[int]:
         """Every end token that the checkpoint declares anywhere, and the user's `extra` ones."""
         ids: list[int | None] = []
-        for folder, name in itertools.product(self._folders, ("config", "generation_config")):
-            config = read_json(folder / f"{name}.json")
+        for name, config in self._configs().items():
             declared = config.get("eos_token_id")
             if declared is None:
                 declared = (config.get("text_config") or {}).get("eos_token_id")
             ids += declared if isinstance(declared, list) else [declared]
             if not all(isinstance(one, int | None) for one in ids):
-                raise UserError(
-                    f"{folder / name}.json sets eos_token_id={declared!r}. Give token numbers."
-                )
+                raise UserError(f"{name} sets eos_token_id={declared!r}. Give token numbers.")
         if "eos_token" in self.special_tokens:
             ids.append(self._backend.token_to_id(self.special_tokens["eos_token"]))
         if chat:
@@ -93,6 +90,11 @@ class Tokenizer:
             if ids[-1] is None:
                 raise UserError(f"model.end_tokens: '{token}' is not one token. Use prompt.stop=.")
         return frozenset(one for one in ids if one is not None and one >= 0)
+
+    def _configs(self) -> dict[str, dict[str, Any]]:
+        names = ("config.json", "generation_config.json")
+        files = (folder / name for folder, name in itertools.product(self._folders, names))
+        return {str(file): read_json(file) for file in files}
 
     def _end_of_turn(self, chat: ChatTemplate) -> int | None:
         """The added token that closes a reply. Models tuned from a base often don't declare it."""
@@ -110,6 +112,30 @@ class Tokenizer:
 
     def _first_with(self, names: Sequence[str]) -> Path | None:
         return next((folder for folder in self._folders if first_file(folder, names)), None)
+
+
+class LiveTokenizer(Tokenizer):
+    """A copy of one of transformers', since a trainer's is set to pad and to cut."""
+
+    def __init__(self, given: Any, configs: dict[str, dict[str, Any]]) -> None:
+        inner = getattr(given, "tokenizer", given)  # A processor holds one.
+        require(
+            hasattr(inner, "backend_tokenizer"),
+            "A model in memory needs its fast tokenizer too: "
+            "tokenizer=AutoTokenizer.from_pretrained(BASE_MODEL).",
+        )
+        self._backend = tokenizers.Tokenizer.from_str(inner.backend_tokenizer.to_str())
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        named = inner.special_tokens_map.items()
+        self.special_tokens = {name: token for name, token in named if isinstance(token, str)}
+        self.added_tokens = []
+        written = given.chat_template or inner.chat_template or {}
+        self.chat_templates = dict(written) if isinstance(written, dict) else {"default": written}
+        self._given_configs = configs
+
+    def _configs(self) -> dict[str, dict[str, Any]]:
+        return self._given_configs
 
 
 def saved_templates(folder: Path) -> dict[str, str]:

@@ -2,10 +2,12 @@
 
 import contextlib
 import re
+import time
 from pathlib import Path
 
 from evalharness.checkpoint.files import read_json
 from evalharness.config.model import NO_ADAPTER, ModelConfig
+from evalharness.core.objects import IN_MEMORY, in_memory
 from evalharness.errors import UserError
 
 # checkpoint-500, global_step_500, iter_0000500, sft-step500, stage1-step1000-tokens5B
@@ -14,6 +16,7 @@ _STEP = re.compile(
     re.IGNORECASE,
 )
 _DEPTH = 3  # verl's weights are in global_step_500/actor/huggingface
+_STARTED = time.strftime("%Y%m%d-%H%M%S")
 
 Place = tuple[int | None, str | None]
 
@@ -24,7 +27,9 @@ def place_in_training(model: ModelConfig) -> Place:
     if model.adapter and model.adapter != NO_ADAPTER:  # It is the part that was trained.
         path, revision = model.adapter, model.adapter_revision
     folder = Path(path).expanduser()
-    if not model.served and folder.exists():
+    if in_memory(path):
+        step, run = None, _of_object(model)
+    elif not model.served and folder.exists():
         step, run = _of_folder(folder.resolve())
     elif named := _STEP.fullmatch(revision or ""):
         step, run = int(named[2]), f"{path}@{named[1]}" if named[1] else path
@@ -32,6 +37,13 @@ def place_in_training(model: ModelConfig) -> Place:
         step, run = _in_path(Path(path)) or (None, path)
     step = step if model.step is None else model.step
     return step, model.training_run or (None if step is None else run)
+
+
+def _of_object(model: ModelConfig) -> str | None:
+    """Many trainings start from one base, so each process that names none has a run of its own."""
+    name = model.name or model.path.removeprefix(IN_MEMORY)
+    _, run = _in_path(Path(name)) or (None, name)
+    return run if model.name else f"{run}@{_STARTED}"
 
 
 def _of_folder(folder: Path) -> Place:

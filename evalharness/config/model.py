@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from evalharness.core.objects import IN_MEMORY, in_memory
 from evalharness.errors import UserError, require
 
 NO_ADAPTER = "none"
@@ -54,6 +55,7 @@ class ModelConfig:
             require(self.backend != "openai", f"model.backend=openai needs a server. {advice}")
             require(not self.api_key_env, f"model.api_key_env is for a server. {advice}")
             return
+        require(not in_memory(self.path), "A model in memory runs here. Leave model.base_url out.")
         check_base_url(self.base_url)  # Here, before a sweep can print or save a password in it.
         require(
             self.backend in ("auto", "openai"),
@@ -80,6 +82,9 @@ class ModelConfig:
     def label(self) -> str:
         if self.name or self.served:
             return self.name or self.path
+        if in_memory(self.path):
+            name = _short_name(self.training_run or self.path.removeprefix(IN_MEMORY))
+            return name if self.step is None else f"{name}/step-{self.step}"
         adapter = None if self.adapter == NO_ADAPTER else self.adapter
         return "+".join(_short_name(path) for path in (self.path, adapter) if path)
 

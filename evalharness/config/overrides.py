@@ -8,7 +8,7 @@ import numbers
 import os
 import re
 import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -26,11 +26,8 @@ Typed = dict[str, str]  # each key of a command line, and its value as it was ty
 # No schema types the entries of these mappings, so Python's values go there as JSON.
 _UNTYPED_KEY = re.compile(r"\.(template_args|vllm_args|options)\.")
 
-_INSTEAD = {
-    "model": " Save it with save_pretrained, and give the folder as model.path.",
-    "dataset": " Save its rows as JSONL or Parquet, and give the file as dataset.path.",
-    "dataset.grader": " Name the function as file.py:function.",
-}
+# From a key and a Python value to the setting that stands for them, if any does.
+Naming = Callable[[str, Any], tuple[str, Any] | None]
 
 # One item of a comma-separated list: quoted, in brackets, or bare.
 _ITEM = re.compile(r"""\s*('[^']*'|"(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,]*?)\s*(?:,|\Z)""")
@@ -96,31 +93,35 @@ def sweep_values(key: str, text: str, hint: Any) -> list[str]:
     return list(itertools.islice(override.sweep_string_iterator(), MAX_CELLS + 1))
 
 
-def as_overrides(items: Iterable[Any]) -> list[str]:
+def as_overrides(items: Iterable[Any], named: Naming = lambda *setting: setting) -> list[str]:
     """Strings, lists and mappings from a Python caller, as a command line would give them."""
     overrides = []
     for item in items:
         if isinstance(item, str):
             overrides.append(item)
         elif isinstance(item, Mapping):
-            overrides += [f"{key}={_typed(key, value)}" for key, value in _flattened(item)]
+            overrides += [f"{key}={_typed(key, value)}" for key, value in _flattened(item, named)]
         elif isinstance(item, Sequence | Iterator | Set) and not isinstance(item, bytes):
-            overrides += as_overrides(item)
+            overrides += as_overrides(item, named)
         else:
             raise UserError(
                 f"A setting is a key=value string, a list of them or a mapping, not a "
-                f"{type(item).__name__}. Give a model as model.path=FOLDER."
+                f"{type(item).__name__}. Give an object by name: model=, tokenizer=, dataset= or "
+                "grader=."
             )
     return overrides
 
 
-def _flattened(mapping: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in mapping.items():
-        key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and not _UNTYPED_KEY.search(key):
-            yield from _flattened(value, f"{key}.")
-        else:
-            yield key, value
+def _flattened(
+    mapping: Mapping[Any, Any], named: Naming, prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    for name, given in mapping.items():
+        if setting := named(f"{prefix}{name}", given):
+            key, value = setting
+            if isinstance(value, Mapping) and not _UNTYPED_KEY.search(key):
+                yield from _flattened(value, named, f"{key}.")
+            else:
+                yield setting
 
 
 def _typed(key: str, value: Any) -> str:
@@ -129,10 +130,9 @@ def _typed(key: str, value: Any) -> str:
     is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)
     for item in value if is_list else [value]:
         if not isinstance(item, str | numbers.Number | os.PathLike | None):
-            advice = _INSTEAD.get(key, "")
             raise UserError(
                 f"{shown(key)} takes text, a number, a path or a list of those, "
-                f"not a {type(item).__name__}.{advice}"
+                f"not a {type(item).__name__}."
             )
     if is_list:
         return json.dumps([item if type(item) is int else str(item) for item in value])

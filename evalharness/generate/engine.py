@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from evalharness.checkpoint.adapter import read_adapter
+from evalharness.checkpoint.architecture import Architecture
 from evalharness.checkpoint.families import read_architecture
 from evalharness.errors import UserError
 from evalharness.generate import memory, parity
@@ -23,6 +24,7 @@ from evalharness.generate.model import Model
 from evalharness.generate.pages import PAGE, pages_for
 from evalharness.generate.requests import Completion, Request, Result, Sampling, Work, noise_seed
 from evalharness.generate.runner import Runner
+from evalharness.generate.saved import Saved
 from evalharness.generate.sequences import Sequence, check_sequence, new_sequence
 from evalharness.generate.settings import EngineSettings
 from evalharness.generate.weights import load_weights
@@ -35,10 +37,15 @@ MEMORY_SHARES = (1.0, 0.8, 0.6, 0.4)  # of what is free, after each time that me
 class Engine:
     """Loads its weights on first use, and keeps them, its cache and its graphs until closed."""
 
-    def __init__(self, folder: Path, settings: EngineSettings) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        settings: EngineSettings,
+        in_memory: tuple[Architecture, Saved] | None = None,  # `folder` then only names it
+    ) -> None:
         self.folder = folder
         self.settings = settings
-        self.shape = read_architecture(folder)
+        self.shape, self._saved = in_memory or (read_architecture(folder), None)
         self._adapter = read_adapter(Path(settings.adapter)) if settings.adapter else None
         if self._adapter:
             vocab = self._adapter.vocab(self.shape.vocab)
@@ -64,8 +71,9 @@ class Engine:
     def open(self) -> Model:
         if self._model is None:
             kernels = choose_kernels(self.shape, self.settings)
-            memory.check_weights_fit(kernels, self.settings.gpu_memory)
-            model = Model(load_weights(self.folder, kernels, self._adapter), kernels)
+            if self._saved is None:  # Tensors in memory may be shared, and their owner has checked.
+                memory.check_weights_fit(kernels, self.settings.gpu_memory)
+            model = Model(load_weights(self.folder, kernels, self._adapter, self._saved), kernels)
             if kernels.graphs:
                 compiled = ", compiled" if self.settings.compile else ""
                 setting = f"{self.device_name} in {self.settings.dtype}{compiled}"

@@ -20,6 +20,7 @@ from evalharness.results.files import atomic_path, write_json, write_text
 from evalharness.results.samples import TOKEN_IDS
 
 FORMAT_VERSION = 2
+RATES = {f"{name}_rate": name for name in ("cut_off", "no_answer", "error")}
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
 
 
@@ -36,8 +37,7 @@ class Run:
         numbers = {"accuracy": summary.get("accuracy"), "accuracy_stderr": summary.get("stderr")}
         if summary.get("scoring") == "generate" and self.samples:
             counts = summary["outcomes"] | {"cut_off": summary["cut_off"]}
-            for name in ("cut_off", "no_answer", "error"):
-                numbers[f"{name}_rate"] = counts[name] / len(self.samples)
+            numbers |= {rate: counts[name] / len(self.samples) for rate, name in RATES.items()}
             if tokens := [
                 n for one in self.samples if (n := one.get("response_tokens")) is not None
             ]:

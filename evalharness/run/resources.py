@@ -4,22 +4,23 @@ import contextlib
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from evalharness.checkpoint.locate import Checkpoint, locate
 from evalharness.config.evaluate import EvaluateConfig, RunConfig
 from evalharness.config.model import ModelConfig
+from evalharness.core.objects import held, in_memory
 from evalharness.data.datasets import Dataset, load_dataset
 from evalharness.data.templates import placeholders
 from evalharness.errors import UserError
 from evalharness.generate.loader import EngineLoader
-from evalharness.grade.graders import check_grader
-from evalharness.grade.pool import GradingPool
+from evalharness.grade.here import CallersPool, check_grader
 from evalharness.results.fingerprint import Stamp, fingerprint, stamp, unchanged
 from evalharness.results.store import Partition, Store
 from evalharness.tasks.dialogue import load_episode
 
 if TYPE_CHECKING:
+    from evalharness.generate.live.model import LiveModel
     from evalharness.generate.server.engine import ServerEngine
 
 
@@ -52,7 +53,7 @@ class Resources:
     def __init__(self, runs: str, dry: bool = False) -> None:
         self.dry = dry  # Then no weights are downloaded, and nothing is written or generated.
         self.store = Store(runs)
-        self.pool = GradingPool()
+        self.pool = CallersPool()
         self.loader, self.judge_loader = EngineLoader(), EngineLoader()
         # Kept only to resume this command, each with its earlier keys until they are vouched for.
         self.provisional: dict[Partition[Any], set[bytes]] = {}
@@ -61,6 +62,7 @@ class Resources:
         # A model and its judge. A sweep's cells come grouped by model.
         self.checkpoint = functools.lru_cache(maxsize=2)(self._checkpoint)
         self._datasets: dict[str, Dataset] = {}
+        self._live: LiveModel | None = None
         self._servers: dict[str, ServerEngine] = {}
 
     def __enter__(self) -> Self:
@@ -83,7 +85,15 @@ class Resources:
 
     def hardware(self, config: RunConfig) -> tuple[str, str]:
         """The device and dtype that `config` comes to, where its engines will run."""
-        return self.loader.hardware(config.device, config.dtype, config.gpus, config.ray_address)
+        device = config.device
+        if isinstance(config, EvaluateConfig) and in_memory(config.model.path):
+            live = self.live(config.model.path)
+            device = live.device if device == "auto" else device
+        return self.loader.hardware(device, config.dtype, config.gpus, config.ray_address)
+
+    def live(self, name: str) -> "LiveModel":
+        live = self._live = cast("LiveModel", held(name, "model.path"))
+        return live
 
     def server(self, model: ModelConfig) -> "ServerEngine":
         from evalharness.generate.server.engine import ServerEngine
@@ -96,6 +106,8 @@ class Resources:
         """Drop whatever is in flight, and give the models' memory back."""
         for server in self._servers.values():
             server.close()
+        if self._live:
+            self._live.release()
         self.loader.release()
         self.judge_loader.release()
 
@@ -105,6 +117,10 @@ class Resources:
             partition.discard()
 
     def _checkpoint(self, *location: Any) -> HashedCheckpoint:
+        if in_memory(location[0]):
+            checkpoint = (live := self.live(location[0])).checkpoint
+            no_files = UnchangedCheck(checkpoint.folder, ())
+            return HashedCheckpoint(checkpoint, no_files, live.checksum, tokenizer_hash="")
         found = locate(*location, with_weights=not self.dry)  # type: ignore[misc]
         remembered = self.store.root / "hashes"
         return HashedCheckpoint(

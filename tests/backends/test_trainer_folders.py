@@ -138,7 +138,7 @@ def save_fp8(source, folder, scale_name, scale_shape, **quantisation):
     [
         ("native", {}),
         ("transformers", {}),
-        ("auto", {"quant_method": "fp8", "weight_block_size": None}),
+        ("transformers", {"quant_method": "fp8", "weight_block_size": None}),
         ("auto", {"quant_method": "modelopt", "quant_algo": "FP8"}),
     ],
 )
@@ -152,7 +152,8 @@ def test_scales_that_transformers_applies(tiny_llama, tmp_path):
     blocks = {"quant_method": "fp8", "weight_block_size": [64, 64]}
     weights = save_fp8(tiny_llama, tmp_path, "_scale_inv", (1, 1), **blocks)
     save_file(weights, shutil.copytree(tiny_llama, tmp_path / "plain") / "model.safetensors")
-    assert generate(tmp_path, REQUESTS) == generate(tmp_path / "plain", REQUESTS)
+    scaled = generate(tmp_path, REQUESTS, backend="transformers")
+    assert scaled == generate(tmp_path / "plain", REQUESTS)
 
 
 def test_an_older_tokenizer_is_converted(tmp_path, monkeypatch):

@@ -30,11 +30,16 @@ class TransformersEngine:
 
     slow_path: str | None = None  # It has no faster one to miss.
 
-    def __init__(self, folder: Path, settings: EngineSettings) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        settings: EngineSettings,
+        in_memory: tuple[torch.nn.Module, int] | None = None,  # a model, and its context
+    ) -> None:
         self.folder = folder
         self.settings = settings
         self.tokens = 0
-        self._context = context_length(folder)
+        self._given, self._context = in_memory or (None, context_length(folder))
         self._device = torch.device(settings.device)
         self._model: PaddedModel | None = None
         self._submitted = 0
@@ -48,7 +53,8 @@ class TransformersEngine:
 
     def open(self) -> PaddedModel:
         if self._model is None:
-            self._model = PaddedModel(load_model(self.folder, self.settings), self._context)
+            model = self._given or load_model(self.folder, self.settings)
+            self._model = PaddedModel(model, self._context)
         return self._model
 
     def submit(self, requests: abc.Sequence[Work]) -> range:

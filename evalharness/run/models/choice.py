@@ -3,6 +3,7 @@
 from evalharness.config.evaluate import RunConfig
 from evalharness.config.model import ModelConfig
 from evalharness.config.prompt import PromptConfig
+from evalharness.core.objects import in_memory
 from evalharness.data.datasets import Dataset
 from evalharness.data.layout import choose_layout
 from evalharness.run.models.local import LocalModel
@@ -26,4 +27,8 @@ def make_model(
         return ServedModel(model, layout, decoding, config.reuse, resources)
     hashed = resources.checkpoint(*model.location)
     layout = choose_layout(prompt, model, hashed.checkpoint.tokenizer, dataset, by_likelihood)
+    if in_memory(model.path):
+        from evalharness.run.models.live import BorrowedModel
+
+        return BorrowedModel(model, hashed, layout, decoding, config, resources)
     return LocalModel(model, hashed, layout, decoding, config, resources)

@@ -16,6 +16,7 @@ from evalharness.checkpoint.support import choose_backend, vllm_version
 from evalharness.checkpoint.training import place_in_training
 from evalharness.config.evaluate import EvaluateConfig, RunConfig
 from evalharness.config.model import ModelConfig
+from evalharness.core.objects import in_memory
 from evalharness.core.paths import absolute
 from evalharness.core.thinking import opens_thinking
 from evalharness.data.layout import Layout
@@ -59,14 +60,14 @@ class LocalModel:
         self._has_shots = self._has_turns = False
         if isinstance(config, EvaluateConfig) and not self._is_judge:
             self._has_shots, self._has_turns = bool(config.shots), bool(config.dataset.task)
-        self._engine = engine = _engine_settings(model, config, hashed, resources)
+        self._engine = engine = self._engine_settings(model)
         self._end_ids = checkpoint.tokenizer.end_ids(layout.chat, model.end_tokens)
         self._endings: dict[tuple[tuple[str, ...], bool], StopStrings] = {}
         self.partitions: dict[Any, Partition[Any]] = {}
         self.first_prompt: tuple[str, Sequence[int]] | None = None
         self.source = ModelSource(
             engine.backend,
-            model.path if checkpoint.revision else absolute(model.path),
+            model.path if checkpoint.revision or in_memory(model.path) else absolute(model.path),
             checkpoint.revision,
             hashed.weights_hash,
             engine.device,
@@ -156,9 +157,7 @@ class LocalModel:
                 "stop": sorted(set(stops)),
                 "sampling": decoding.in_force,
             }
-            self.partitions[stops] = self._resources.store.partition(
-                conditions, StoredTokens, self._label
-            )
+            self.partitions[stops] = self._partition(conditions, StoredTokens)
         key, cap = _key([request.seed, *ids]), request.max_new_tokens
         return GenerationQuery(self.partitions[stops], key, cap, request, prompt.text, ending)
 
@@ -167,8 +166,7 @@ class LocalModel:
         self._check_tokens([*context, *tokens])
         if "likelihood" not in self.partitions:
             conditions = self._conditions() | {"scoring": "likelihood"}
-            partition = self._resources.store.partition(conditions, StoredLikelihood, self._label)
-            self.partitions["likelihood"] = partition
+            self.partitions["likelihood"] = self._partition(conditions, StoredLikelihood)
             self.first_prompt = self.checkpoint.tokenizer.decode(context), context
         key = _key([len(context), *context, *tokens])
         return LikelihoodQuery(self.partitions["likelihood"], key, len(tokens), need)
@@ -178,6 +176,33 @@ class LocalModel:
             ending = StopStrings(self.checkpoint.tokenizer, stops, thinking_open)
             self._endings[stops, thinking_open] = ending
         return self._endings[stops, thinking_open]
+
+    def _engine_settings(self, model: ModelConfig) -> EngineSettings:
+        backend = choose_backend(self.checkpoint.folder, model.backend, model.trust_remote_code)
+        return self._settings_for(model, backend)
+
+    def _settings_for(self, model: ModelConfig, backend: str) -> EngineSettings:
+        config, adapter = self._config, self.checkpoint.adapter
+        device, dtype = self._resources.hardware(config)
+        leaves_room = _needs_two_engines(config) and not self._is_judge
+        return EngineSettings(
+            device=device,
+            dtype=dtype,
+            batch_size=None if config.batch_size == "auto" else config.batch_size,
+            compile=config.compile,
+            kernels=config.kernels,
+            gpu_memory=config.gpu_memory / 2 if leaves_room else config.gpu_memory,
+            cache_tokens=config.cache_tokens,
+            speculate=config.speculate,
+            backend=backend,
+            adapter=str(adapter) if adapter else None,
+            trust_remote_code=model.trust_remote_code,
+            tensor_parallel=model.tensor_parallel,
+            vllm_args=json.dumps(model.vllm_args, sort_keys=True),
+        )
+
+    def _partition(self, conditions: dict[str, Any], kind: type) -> Partition[Any]:
+        return self._resources.store.partition(conditions, kind, self._label)
 
     def _conditions(self) -> dict[str, Any]:
         """All that decides the model's logits. The number of devices changes none."""
@@ -202,8 +227,10 @@ class LocalModel:
 
     def _check_tokens(self, token_ids: Sequence[int]) -> None:
         if max(token_ids, default=0) >= self.checkpoint.vocab:
-            folder = self.checkpoint.folder
-            raise UserError(f"The tokenizer in {folder} has tokens that its model lacks.")
+            raise UserError(
+                f"The tokenizer of {self._label} has tokens that its model lacks. Give the "
+                "tokenizer that it was trained with, or resize its embeddings."
+            )
 
 
 @dataclass(slots=True)
@@ -283,26 +310,3 @@ def _needs_two_engines(config: RunConfig) -> bool:
         (m.location, m.backend, m.trust_remote_code) for m in (config.model, config.judge)
     )
     return model != judge
-
-
-def _engine_settings(
-    model: ModelConfig, config: RunConfig, hashed: HashedCheckpoint, resources: Resources
-) -> EngineSettings:
-    device, dtype = resources.hardware(config)
-    checkpoint = hashed.checkpoint
-    leaves_room = _needs_two_engines(config) and model is not config.judge
-    return EngineSettings(
-        device=device,
-        dtype=dtype,
-        batch_size=None if config.batch_size == "auto" else config.batch_size,
-        compile=config.compile,
-        kernels=config.kernels,
-        gpu_memory=config.gpu_memory / 2 if leaves_room else config.gpu_memory,
-        cache_tokens=config.cache_tokens,
-        speculate=config.speculate,
-        backend=choose_backend(checkpoint.folder, model.backend, model.trust_remote_code),
-        adapter=str(checkpoint.adapter) if checkpoint.adapter else None,
-        trust_remote_code=model.trust_remote_code,
-        tensor_parallel=model.tensor_parallel,
-        vllm_args=json.dumps(model.vllm_args, sort_keys=True),
-    )
