@@ -12,6 +12,7 @@ from typing import Self
 from rich.console import Console, RenderableType
 
 from evalharness.grade import Verdict
+from evalharness.report import terminal
 
 _BAR_SECONDS = 0.5
 _LINE_SECONDS = 10.0
@@ -21,7 +22,7 @@ class Progress:
     def __init__(self, samples: int, quiet: bool = False) -> None:
         self.interrupted = False
         self._samples = samples
-        self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False)
+        self._console = Console(quiet=True) if quiet else terminal.console(stderr=True)
         self._graded, self._scored, self._score = 0, 0, 0.0
         self._started = 0.0  # when an engine was first given work
         self._tokens = self._finished_tokens = self._finished = self._requests = 0
@@ -31,13 +32,15 @@ class Progress:
 
     def __enter__(self) -> Self:
         if not self._console.quiet:
+            terminal.with_bar.append(self._console)
             self._thread.start()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._over.set()
-        if self._thread.is_alive():
+        if not self._console.quiet:
             self._thread.join()
+            terminal.with_bar.remove(self._console)
         if self._started:
             self._console.print(self._line(), soft_wrap=True)
         if (error_type or self.interrupted) and self._finished:

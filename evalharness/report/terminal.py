@@ -21,9 +21,14 @@ from evalharness.stats.summary import headline_name, headline_score, measure_of
 _LINES_SHOWN = 20
 _GROUPS_SHOWN = 12
 
+# While a progress bar is drawn, lines must go through its console to stay clear of it.
+with_bar: list[Console] = []
+
 
 def console(stderr: bool = False) -> Console:
     """Names, prompts and errors are text, never markup. A log file's lines are not wrapped."""
+    if stderr and with_bar:
+        return with_bar[-1]
     screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not screen.is_terminal:
         screen.width = 200

@@ -123,8 +123,8 @@ class Race:
 
     def _round(self, due: set[Path], end: int) -> Iterator[Ending]:
         length, count = self._course.length, len({self._names[folder] for folder in due})
-        extent = f"{end:,} of {length:,}" if end < length else f"all {length:,}"
-        self._announcer.say(f"Round to {extent} problems, with {count} in the race", "bold")
+        extent = f"to {end:,} of {length:,} problems" if end < length else "to the end"
+        self._announcer.say(f"Running {count} of {len(self._course.candidates)} {extent}", "bold")
         entries = [self._entries[folder] for folder in due]
         samples = sum(len(one.problems(one.asked, end)) * one.plan.samples for one in entries)
         with Progress(samples, self._announcer.quiet) as progress:

@@ -304,6 +304,7 @@ def _write_sweep(folder: Path, results: Sequence[CellResult], noise: list[dict[s
             "folder": result.folder.name,
             "varied": result.cell.varied,
             "error": result.error,
+            "complete": bool(result.run and result.run.summary["complete"]),
             **({"dropped": result.dropped} if result.dropped else {}),
             "accuracy": result.run and result.run.summary["accuracy"],
             "stderr": result.run and result.run.summary["stderr"],

@@ -176,3 +176,19 @@ def test_an_engines_failure_is_laid_to_the_cell_that_causes_it(run_sweep, monkey
     assert run_sweep("temperature=1,2,3") == 1
     listed = json.loads(Path("sweep/sweep.json").read_bytes())["cells"]
     assert [cell["error"] for cell in listed] == [None, "too hot", None]
+
+
+def test_what_cells_share_is_printed_once(run_sweep, save_checkpoint, capsys):
+    for step in range(1, 5):
+        save_checkpoint(Path(f"arm/step-{step}"), step)
+    run_sweep("model.path=arm/*", "prompt=plain,boxed,direct", "max_new_tokens=2")
+    printed = capsys.readouterr().err
+    assert [printed.count(one) for one in ("first 6 of 24", "greedy", "First prompt")] == [1, 1, 3]
+    assert "Run 12 of 12: step-4 · direct\n" in printed
+    assert len(printed.splitlines()) < 50
+
+
+def test_a_bad_cell_is_named_before_the_good_ones_run(run_sweep, tiny_llama, capsys):
+    assert run_sweep(f"model.path={tiny_llama},./absent") == 1
+    printed = capsys.readouterr().err
+    assert printed.index("neither a folder") < printed.index("Run 1 of")
