@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import cast, get_args
 
-from evalharness.core.records import Mean, Sample, Scores, Summary
-from evalharness.grade.verdict import Outcome
+from evalharness.core.records import Mean, Outcome, Sample, Scores, Summary
 from evalharness.stats.repeats import AnswerKey, Equivalent, repeat_scores
 from evalharness.stats.scores import (
     Estimate,

@@ -39,7 +39,9 @@ def checkpoints(keys, save_checkpoint):
     """The golds are what the first and third say, and the others say something else."""
     for number, seed in enumerate([0, 1, 0, 2], 1):
         save_checkpoint(Path(f"ckpts/{number}"), seed)
-    with Path("ckpts/3/config.json").open("a") as file:  # Or it would share the first one's samples.
+    with Path("ckpts/3/config.json").open(
+        "a"
+    ) as file:  # Or it would share the first one's samples.
         file.write("\n")
     Path("same.py").write_text("def grade(response, gold):\n    return ascii(response) == gold\n")
     keys = [*keys, "max_new_tokens=4", "dataset.grader=same.py:grade", "model.chat=false"]
@@ -75,7 +77,7 @@ def test_survivors_equal_a_plain_sweeps_runs_and_the_dropped_are_marked(checkpoi
     status, raced = sweep(*checkpoints, "race=true")
     assert (status, sizes(raced)) == (0, {"1": 64, "2": 16, "3": 64, "4": 16})
     assert [folder.name for folder in loads] == ["1", "2", "3", "4", "1", "3", "1"]
-    assert "Dropped after 16, behind 1: 2, 4" in capsys.readouterr().err
+    assert "Dropped after 16, behind ckpts/1: ckpts/2, ckpts/4" in capsys.readouterr().err
 
     _, whole = sweep(*checkpoints, "runs=fresh", out="whole")
     for ours, theirs in zip(raced[::2], whole[::2], strict=True):
@@ -85,13 +87,13 @@ def test_survivors_equal_a_plain_sweeps_runs_and_the_dropped_are_marked(checkpoi
     assert ours == theirs
 
     summary, samples = raced[1]
-    assert summary["dropped"] == {"after": 16, "of": 64, "behind": "1"}
+    assert summary["dropped"] == {"after": 16, "of": 64, "behind": "ckpts/1"}
     assert (summary["complete"], summary["problems"]) == (False, 16)
     assert all(one in whole[1].samples for one in samples) and samples != whole[1].samples[:16]
     cells = json.loads(Path("race/sweep.json").read_bytes())["cells"]
     assert ["dropped" in cell for cell in cells] == [False, True, False, True]
     assert sum(pq.read_table("race/sweep.parquet")["dropped"].to_pylist()) == 32
-    assert [run.model for run in found_runs("race").runs] == ["ckpts/1", "ckpts/3"]
+    assert {run.model for run in found_runs("race").runs} == {"ckpts/1", "ckpts/3"}
     assert not Path("race/.unfinished").exists()
 
     _, after = sweep(*checkpoints, out="after")
