@@ -1,11 +1,11 @@
 """`python -m evalharness.rank`."""
 
 import gc
-import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from evalharness.cli.command import Command
+from evalharness.cli.startup import hide_pandas
 from evalharness.errors import UserError
 from evalharness.rank.settings import RankConfig
 
@@ -49,6 +49,5 @@ def main(
             raise UserError(failure)
 
     gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
-    # Where it is installed, pyarrow takes 0.1 s to import it, only to ask if a list is a Series.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    hide_pandas()
     COMMAND.main(rank, argv=argv)
