@@ -58,21 +58,20 @@ def print_comparison(standings: Standings, console: Console | None = None) -> No
 def _print_section(section: Section, grid: Grid, console: Console) -> None:
     reference, paired = section.reference, len(section.entries) > 1
     share, common = reference.measure.bounded, shared_caveats(section.entries)
-    # Under one benchmark's title, a name need not repeat it.
-    column = next(one for one in grid.benchmarks if reference in one.entries)
-    names = {cell.entries[0].number: name for name, cell in column.cells.items()}
     entries = section.entries
     if len(grid.benchmarks) == 1 and grid.has_steps:  # It is the only table.
-        entries = [entry for entry in column.entries if entry in entries]
+        entries = [entry for entry in grid.benchmarks[0].entries if entry in entries]
     heading = ["#", "Run", reference.heading, "95% CI"]
-    heading += ["Cut\noff", "No\nanswer"] if reference.generated else []
+    # Columns of zeros would push the tests out of a narrow terminal.
+    lost = reference.generated and any(e.cut_off or e.shares["no_answer"] for e in entries)
+    heading += ["Cut\noff", "No\nanswer"] if lost else []
     heading += ["Difference", "Tied\nwith"] if paired else []
     rows = []
     for entry in entries:
         own = [one for one in entry.caveats if one not in common]
-        row = [str(entry.number), "; ".join([names.get(entry.number, entry.name), *own])]
+        row = [str(entry.number), "; ".join([grid.name_in(section, entry), *own])]
         row += [with_error(entry.score, share), interval(entry.score, share)]
-        row += map(percent, [entry.cut_off, entry.shares["no_answer"]] if entry.generated else [])
+        row += map(percent, [entry.cut_off, entry.shares["no_answer"]] if lost else [])
         row += [section.difference(entry), section.tied_with(entry)] if paired else []
         rows.append(row)
     console.print(Text(printable(", ".join([section.dataset, *common])), "bold"), soft_wrap=True)

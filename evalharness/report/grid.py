@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from evalharness.report.average import Average, problem_key, tied_with_highest
 from evalharness.report.labels import parts_of
-from evalharness.report.standings import Entry, Standings, leader, shared_caveats
+from evalharness.report.standings import Entry, Section, Standings, leader, shared_caveats
 from evalharness.stats.scores import Estimate, natural_order
 
 MISSING = "–"
@@ -66,6 +66,15 @@ class Grid:
     def columns(self) -> list[GridColumn]:
         return [*self.benchmarks, self.average] if self.average else self.benchmarks
 
+    @functools.cached_property
+    def _names(self) -> dict[Entry, str]:
+        cells = (one for column in self.benchmarks for one in column.cells.items())
+        return {cell.entries[0]: name for name, cell in cells}
+
+    def name_in(self, section: Section, entry: Entry) -> str:
+        """Under one benchmark's title, a name need not repeat it."""
+        return self._names[entry] if entry.dataset == section.reference.dataset else entry.name
+
     @property
     def has_steps(self) -> bool:
         return any(row.step is not None for row in self.rows)
@@ -80,7 +89,7 @@ class Grid:
         if any(cell.top for column in self.columns for cell in column.cells.values()):
             lines.append(
                 f"{top}: the top score of the full runs, and those that a paired test "
-                "can't tell from it."
+                "cannot tell from it."
             )
         if self.average:
             apart = [one.name for one in self.benchmarks if not one.share]

@@ -77,8 +77,9 @@ def grid_csv(grid: Grid) -> str:
         for column in grid.columns:
             cell = column.cells.get(row.name)
             line += _numbers(cell, column) if cell else [""] * len(_SUFFIXES)
-            own = [] if not cell else cell.caveats + column.caveats * cell.full
-            caveats += [f"{column.name}: {one}" for one in own]
+            if cell and column is not grid.average:
+                own = dict.fromkeys([*cell.entries[0].caveats, *cell.caveats])
+                caveats += [f"{column.name}: {one}" for one in own]
         writer.writerow([*line, spreadsheet_text("; ".join(caveats))])
     return text.getvalue()
 

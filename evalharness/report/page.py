@@ -12,7 +12,7 @@ import jinja2
 from jinja2.bccache import Bucket
 
 from evalharness.core.paths import cache_folder
-from evalharness.grade.verdict import Outcome
+from evalharness.core.records import Outcome
 from evalharness.report import charts, numbers
 from evalharness.report.curves import step_charts
 from evalharness.report.grid import Grid, grid_of

@@ -112,6 +112,8 @@ class Section:
             [n for _, n in span] for _, span in groupby(enumerate(tied), lambda e: e[1] - e[0])
         ]
         reference = self.reference.number
+        if len(tied) == len(racing) - 1 > 2:
+            return "all"
         if len(spans) > _SPANS_SHOWN:
             return f"{len(tied)} runs" + (f", {reference} included" if reference in tied else "")
         if not tied and len(self.entries) > ALL_PAIRS_UP_TO and entry is not self.reference:

@@ -1,5 +1,6 @@
 """Tables that fit a terminal without breaking a name or a number."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from evalharness.core.text import printable
 
 _GAP = 2  # columns of the terminal between those of a table
 _UNLIMITED = 10_000
+_FIGURE = re.compile(r"\S+ ± \S+|\[\S+, \S+\]")  # an error or an interval, which stays on one line
 
 
 def print_table(
@@ -27,7 +29,7 @@ def print_table(
     room = console.width if console.is_terminal else _UNLIMITED  # A log has no width to fold at.
     for place in sorted(range(len(columns)), key=lambda place: -_width([columns[place]])):
         if (excess := _width(columns) - _GAP - room) > 0:
-            columns[place] = _folded(columns[place], excess)
+            columns[place] = _folded(columns[place], excess, 20 if place < names else 7)
     parts = [columns[:names]]
     for column in columns[names:]:
         if len(parts[-1]) > names and _width([*parts[-1], column]) - _GAP > room:
@@ -52,9 +54,11 @@ def _width(columns: Sequence[Sequence[str]]) -> int:
     )
 
 
-def _folded(column: list[str], excess: int) -> list[str]:
-    """Narrower by up to `excess`, but wide enough for a score with its error."""
-    longest_word = max((cell_len(word) for cell in column for word in cell.split()), default=0)
-    width = max(_width([column]) - _GAP - excess, longest_word, len("[−100.0, +100.0]"))
+def _folded(column: list[str], excess: int, narrowest: int) -> list[str]:
+    """Narrower by up to `excess`. No cell holds a NUL, so one stands for a space that holds."""
+    column = [_FIGURE.sub(lambda figure: figure[0].replace(" ", "\0"), cell) for cell in column]
+    longest_word = max((len(word) for cell in column for word in cell.split()), default=0)
+    widest = max(len(line) for cell in column for line in cell.split("\n"))
+    width = max(widest - excess, longest_word, narrowest)
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-    return ["\n".join(map(wrapper.fill, cell.split("\n"))) for cell in column]
+    return ["\n".join(map(wrapper.fill, cell.split("\n"))).replace("\0", " ") for cell in column]

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +18,6 @@ from evalharness.results.run_folder import write_run
 from tests.rank.builder import SWE, Registry
 from tests.report.runs import scored_run
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--no-pings"]
 MARKUP = '</script><img src="x" onerror="document.title=1"><b>[red]{{ 7 * 7 }}</b>'
 
 
@@ -40,27 +38,6 @@ def command(*overrides, cwd):
     line = [sys.executable, "-m", "evalharness.report", *overrides]
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     return subprocess.run(line, cwd=cwd, env=env, capture_output=True, text=True)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium")):
-        pytest.skip("install chromium to test the pages in a browser")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    """A tab that fails the test on a script error or on any request but the page's own."""
-    tab, faults = browser.new_page(), []
-    tab.set_default_timeout(15_000)
-    tab.on("pageerror", lambda error: faults.append(error))
-    tab.on("request", lambda r: r.url.endswith("report.html") or faults.append(r.url))
-    yield tab
-    tab.close()
-    assert not faults
 
 
 def listed(page, section="samples"):

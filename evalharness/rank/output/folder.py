@@ -10,13 +10,12 @@ import pyarrow.parquet as pq
 
 from evalharness.config.command import to_yaml
 from evalharness.errors import UserError
-from evalharness.rank.output import figures
 from evalharness.rank.output.data import FORMAT_VERSION, ranking_csv, ranking_json
 from evalharness.rank.output.markdown import audit_markdown, ranking_markdown
+from evalharness.rank.output.page import write_ranking_page
 from evalharness.rank.records import AuditRow, Ranking
 from evalharness.rank.settings import RankConfig
 from evalharness.rank.snapshot import FOLDER, Snapshot
-from evalharness.report.page import write_page
 from evalharness.results.files import (
     atomic_path,
     claimed_folder,
@@ -47,9 +46,8 @@ def write_ranking(ranking: Ranking, snapshot: Snapshot, config: RankConfig) -> P
         snapshot.write(folder / FOLDER)
         write_text(folder / "audit.md", audit_markdown(ranking))
         _write_audit(folder / "audit.parquet", ranking.audit)
-        write_page(
-            folder, Path(__file__).with_name("ranking.html"), ranking=ranking, figures=figures
-        )
+        runs = Path(config.registry.path or config.runs).expanduser()
+        write_ranking_page(folder, ranking, runs if config.registry.kind == "runs" else None)
         # Last, so that no table is left without the rows that it came from.
         write_json(folder / f"{STEM}.json", ranking_json(ranking))
         write_text(folder / f"{STEM}.csv", ranking_csv(ranking))

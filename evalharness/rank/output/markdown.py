@@ -1,5 +1,6 @@
 """The ranking and its audit in Markdown. Names, flags and links stay text."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -60,18 +61,19 @@ def audit_markdown(ranking: Ranking) -> str:
         "Rule",
         "Why",
     ]
+    repeated = functools.cache(markdown_text)  # Many rows have the same names and reasons.
     for candidate, rows in groupby(ranking.audit, key=lambda row: row.candidate):
         cells = [
             [
-                markdown_text(row.benchmark),
-                markdown_text(row.model),
+                repeated(row.benchmark),
+                repeated(row.model),
                 markdown_text(f"{row.job_name} ({row.job_id})" if row.job_name else row.job_id),
                 markdown_text((row.date or figures.GAP)[:16].replace("T", " ")),
-                markdown_text(row.setting),
+                repeated(row.setting),
                 figures.percent(row.accuracy) or figures.GAP,
                 "**kept**" if row.kept else "dropped",
                 row.rule,
-                markdown_text(row.reason),
+                repeated(row.reason),
             ]
             for row in rows
         ]

@@ -11,11 +11,13 @@ from evalharness.rank.names import listed
 from evalharness.rank.output import figures
 from evalharness.rank.output.folder import STEM
 from evalharness.rank.records import BenchmarkScore, Candidate, Column, Ranking
+from evalharness.report.labels import short_labels
 from evalharness.report.tables import print_table
 from evalharness.report.terminal import console
 
 _ROWS_SHOWN = 100
 _REASONS_SHOWN = 12
+_LONG_NAME = 20  # Longer ones would leave the scores no room in 80 columns.
 
 
 def show_mentions(mentions: Sequence[Mention]) -> None:
@@ -66,13 +68,15 @@ def _matches(ranking: Ranking) -> Iterator[str]:
 def _print_table(ranking: Ranking) -> None:
     heading = ["Rank", ranking.by.title(), *(column.heading for column in ranking.columns)]
     heading += ["Raw\navg", "z", f"{ranking.uncertainty['level']:.0%}\nranks", "First"]
+    names = [candidate.name for candidate in ranking.candidates]
+    names = short_labels(names) if max(map(len, names)) > _LONG_NAME else names
     rows = []
-    for row in ranking.ranked[:_ROWS_SHOWN]:
+    for name, row in zip(names, ranking.ranked[:_ROWS_SHOWN], strict=False):
         sure, candidate = row.certainty, row.candidate
         rows.append(
             [
                 str(row.rank),
-                _marked(candidate.name, candidate.flags),
+                _marked(name, candidate.flags),
                 *(_score(candidate.cells[column.name], column) for column in ranking.columns),
                 figures.percent(row.raw_avg) or figures.GAP,
                 figures.signed(row.normalized),
