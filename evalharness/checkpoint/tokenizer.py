@@ -10,12 +10,37 @@ import tokenizers
 
 from evalharness.checkpoint.chat_template import QUESTION, ChatTemplate
 from evalharness.checkpoint.files import first_file, read_json, read_text
-from evalharness.checkpoint.vocabulary import VOCABULARIES, add_listed_tokens, tokenizer_file
+from evalharness.checkpoint.vocabulary import (
+    VOCABULARIES,
+    add_listed_tokens,
+    listed_tokens,
+    tokenizer_file,
+)
 from evalharness.errors import UserError, require
 
 TEMPLATE = "chat_template.jinja"
 MORE_TEMPLATES = "additional_chat_templates"
 _CONFIGS = ("special_tokens_map.json", "tokenizer_config.json")
+
+
+_last_loaded: dict[object, tuple[tokenizers.Tokenizer, list[str]]] = {}
+
+
+def _load(file: Path, folders: Sequence[Path]) -> tuple[tokenizers.Tokenizer, list[str]]:
+    """With the tokens that only `folders` list. A sweep's checkpoints share one: it is large."""
+    key = file.read_bytes(), repr([listed_tokens(folder) for folder in folders])
+    if key not in _last_loaded:
+        try:
+            backend = tokenizers.Tokenizer.from_file(str(file))
+        except Exception as error:  # The library raises nothing narrower.
+            raise UserError(f"{file} is damaged: {error}") from None
+        # A tokenizer saved during training keeps these, and would cut prompts silently.
+        backend.no_truncation()
+        backend.no_padding()
+        added = [one for folder in reversed(folders) for one in add_listed_tokens(backend, folder)]
+        _last_loaded.clear()
+        _last_loaded[key] = backend, added
+    return _last_loaded[key]
 
 
 class Tokenizer:
@@ -24,13 +49,8 @@ class Tokenizer:
         self._folders = folders
         home = self._first_with(VOCABULARIES) or folders[-1]
         self.file = tokenizer_file(home)
-        try:
-            self._backend = tokenizers.Tokenizer.from_file(str(self.file))
-        except Exception as error:  # The library raises nothing narrower.
-            raise UserError(f"{self.file} is damaged: {error}") from None
-        # A tokenizer saved during training keeps these, and would cut prompts silently.
-        self._backend.no_truncation()
-        self._backend.no_padding()
+        # The folders after its own list another vocabulary's tokens.
+        self._backend, self.added_tokens = _load(self.file, folders[: folders.index(home) + 1])
         configured = self._first_with(_CONFIGS) or home
         named = read_json(configured / _CONFIGS[0]) | read_json(configured / _CONFIGS[1])
         self.special_tokens: dict[str, str] = {
@@ -38,10 +58,6 @@ class Tokenizer:
             for name, token in named.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
-        # Those that `file` lacks. The folders after its own list another vocabulary's tokens.
-        self.added_tokens: list[str] = []
-        for folder in reversed(folders[: folders.index(home) + 1]):
-            self.added_tokens += add_listed_tokens(self._backend, folder)
 
     def __reduce__(self) -> tuple[type, tuple[Path, ...]]:
         return Tokenizer, self._folders

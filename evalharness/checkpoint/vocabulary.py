@@ -47,7 +47,7 @@ def add_listed_tokens(backend: tokenizers.Tokenizer, folder: Path) -> list[str]:
     """Add the tokens that only the folder's other files list, as transformers does on loading."""
     known = {token.content for token in backend.get_added_tokens_decoder().values()}
     added = []
-    for number, token in _listed_tokens(folder):
+    for number, token in listed_tokens(folder):
         if token.content in known:
             continue
         known.add(token.content)
@@ -63,7 +63,7 @@ def add_listed_tokens(backend: tokenizers.Tokenizer, folder: Path) -> list[str]:
     return added
 
 
-def _listed_tokens(folder: Path) -> list[tuple[int | None, tokenizers.AddedToken]]:
+def listed_tokens(folder: Path) -> list[tuple[int | None, tokenizers.AddedToken]]:
     """Those with numbers, in order, and then the special tokens that are only named."""
     config = read_json(folder / "tokenizer_config.json")
     named = read_json(folder / "special_tokens_map.json") | config

@@ -18,7 +18,7 @@ from evalharness.errors import UserError
 from evalharness.generate import memory, parity
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.graphs import CudaRunner
-from evalharness.generate.kernels.choice import choose_kernels, explaining_compilers, slow_kernels
+from evalharness.generate.kernels.choice import choose_kernels, explaining_compilers
 from evalharness.generate.loop import Loop, OnLogits
 from evalharness.generate.model import Model
 from evalharness.generate.pages import PAGE, pages_for
@@ -77,9 +77,7 @@ class Engine:
             if kernels.graphs:
                 compiled = ", compiled" if self.settings.compile else ""
                 setting = f"{self.device_name} in {self.settings.dtype}{compiled}"
-                if fault := parity.warm_up_and_check(model, CudaRunner, setting):
-                    obstacle = f"on {setting}, the fast kernels {fault}. Please report this"
-                    model = Model(model.weights, slow_kernels(kernels, obstacle))
+                model = parity.checked(model, CudaRunner, setting)
             self._model, self.slow_path = model, model.kernels.slow_path
         return self._model
 
