@@ -5,6 +5,7 @@ import inspect
 import logging
 import math
 import re
+import traceback
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -90,8 +91,9 @@ class EvalCallback(TrainerCallback):
 
     def _attach(self) -> None:
         """A callback is not given its trainer, which alone can log. It is among our callers."""
-        callers = (one.frame.f_locals.get("self") for one in inspect.stack(context=0))
-        trainer = next(one for one in callers if isinstance(one, Trainer))
+        frames = traceback.walk_stack(inspect.currentframe())
+        callers = (frame.f_locals.get("self") for frame, _ in frames)
+        trainer = next((one for one in callers if isinstance(one, Trainer)), self._trainer)
         if trainer is self._trainer:
             return
         self._trainer, handler = trainer, trainer.callback_handler

@@ -102,12 +102,12 @@ class Model:
 @pytest.mark.parametrize(
     ("overrides", "keys", "message"),
     [
-        (["dataset=starter"], {"model": Model()}, "not a Model. Save it"),
+        (["dataset=starter"], {"model": Model()}, "not a Model. Give a checkpoint"),
         ([Model(), "dataset=starter"], {}, "not a Model"),
         ([None], {}, "not a NoneType"),
-        ([], {"dataset": [{"problem": "p"}]}, r"dataset\.path"),
+        ([], {"dataset": [{"problem": "p"}]}, "has no 'answer' column"),
         ([], {"dataset": ["gsm8k", "math500"]}, "suite="),
-        ([], {"dataset.grader": len}, "file.py:function"),
+        ([], {"dataset.grader": len}, "Give a function of"),
         ([], {"config_dir": Model()}, "config_dir"),
     ],
 )
