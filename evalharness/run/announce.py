@@ -53,7 +53,7 @@ class Announcer:
         for (key, value), folders in alike.items():
             common = _shared(settings[folder] for folder in folders)
             if new := [one for one in common if one not in self._said[folders[0]]]:
-                self.say(f"{key}={value}: {_in_a_line(new)}")
+                self.say(f"{key}={value}: {_in_a_line(new).removeprefix(f'{key} ')}")
                 for folder in folders:
                     self._said[folder].update(new)
 

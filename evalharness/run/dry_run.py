@@ -55,7 +55,7 @@ def dry_run(
                 try:
                     if not found:
                         plan = make_plan(config, resources)
-                        works[folder], plans[folder] = _rehearse(plan, requests), plan
+                        works[folder], plans[folder] = rehearse(plan, requests), plan
                 except (UserError, OSError) as fault:
                     found.append(fault)
                 faults += [(labels[folder], fault) for fault in found]
@@ -82,7 +82,7 @@ def _is_free(out: Path) -> bool:
     return not out.exists() or is_unfinished(out) or (out.is_dir() and not any(out.iterdir()))
 
 
-def _rehearse(plan: Plan, requests: dict[Hashable, int]) -> Work:
+def rehearse(plan: Plan, requests: dict[Hashable, int]) -> Work:
     """Play each episode as far as the store takes it. What it lacks is added to `requests`."""
     run = Evaluation.of(plan, plan.dataset.problems)
     ready, own, unstored = run.start(), dict[Hashable, int](), set[Rollout]()

@@ -19,6 +19,7 @@ from evalharness.report.progress import Progress
 from evalharness.results.run_folder import Run
 from evalharness.run.announce import Announcer
 from evalharness.run.course import Course
+from evalharness.run.dry_run import rehearse
 from evalharness.run.evaluation import Effort, Evaluation, Rollout
 from evalharness.run.pipeline import Ending, drive, save
 from evalharness.run.plan import Plan, by_engine
@@ -75,6 +76,7 @@ class Race:
 
     def run(self) -> Iterator[Ending]:
         """Each run as it ends or fails, and last those of the dropped."""
+        yield from self._check_prompts()
         dropped: dict[str, Dropped] = {}
         while True:
             before, (dropped, needed) = dropped, self._standing()
@@ -96,6 +98,21 @@ class Race:
                 self.dropped[folder] = dropped[self._names[folder]]
                 if entry.problems(0, self.dropped[folder]["after"]):
                     yield folder, self._save(folder, self.dropped[folder])
+
+    def _check_prompts(self) -> Iterator[Ending]:
+        """A prompt that is too long may lie in the last round. One sound model speaks for all."""
+        for group in self._groups:
+            for folder in group:
+                plan = self._entries[folder].plan
+                try:
+                    if not (plan.config.model.served or plan.config.dataset.task):
+                        rehearse(plan, {})
+                        plan.model.first_prompt = None  # The first round's is shown for all.
+                except Exception as error:
+                    self._fail(folder)
+                    yield folder, error
+            if not any(self._entries[folder].ended for folder in group):
+                return
 
     def _standing(self) -> tuple[dict[str, Dropped], int]:
         course, names = self._course, list(self._scores)

@@ -203,6 +203,28 @@ def test_what_cannot_be_raced_is_refused_before_any_work(served, server, overrid
     assert not server.bodies
 
 
+def test_a_prompt_that_does_not_fit_is_found_before_any_round(checkpoints, loads):
+    with Path("quiz.jsonl").open("a") as file:
+        file.write(json.dumps({"problem": "word " * 200, "answer": "?"}))
+    loads.clear()
+    assert (sweep(*checkpoints, "race=true"), loads) == ((1, []), [])
+
+
+def test_a_race_on_a_server_with_no_revision_resumes_too(served, server, monkeypatch):
+    keys, visit = [*served, "model.revision=null", "model.path=0,90"], race.Race._visit
+
+    def killed_in_the_last_round(self, folders, end, progress):
+        if end == 100:
+            raise KeyboardInterrupt
+        return visit(self, folders, end, progress)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(race.Race, "_visit", killed_in_the_last_round)
+        sweep(*keys)
+    _, resumed = sweep(*keys)
+    assert [run.summary["reused_samples"] for run in resumed] == [25, 25]
+
+
 def test_one_run_is_no_race(keys):
     with pytest.raises(UserError, match="needs candidates"):
         evaluate(keys, race=True)
