@@ -75,6 +75,13 @@ OTHER_FAMILIES = {
             "global_head_dim": 512 if DEVICE == "cpu" else 128,
         }
         | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        "gpt_oss": {
+            "sliding_window": 20,
+            "intermediate_size": 64,
+            "num_local_experts": 5,
+            "num_experts_per_tok": 2,
+            "swiglu_limit": 1.0,
+        },
         "granite": GRANITE,
         "granitemoe": GRANITE | {"intermediate_size": 64, "tie_word_embeddings": True},
         "ministral": SLIDING_THEN_FULL | {"head_dim": 64},

@@ -7,6 +7,7 @@ from evalharness.checkpoint.architecture import Architecture
 from evalharness.checkpoint.families import (
     gemma,
     gemma4,
+    gpt_oss,
     granite,
     llama,
     mistral,
@@ -36,6 +37,7 @@ FAMILIES: dict[str, tuple[str, Callable[[Config], Architecture]]] = {
         text_side(gemma4.gemma4_unified_text, "gemma4_unified_text", tied=True),
     ),
     "gemma4_unified_text": ("Gemma4UnifiedForCausalLM", gemma4.gemma4_unified_text),
+    "gpt_oss": ("GptOssForCausalLM", gpt_oss.gpt_oss),
     "granite": ("GraniteForCausalLM", granite.granite),
     "granitemoe": ("GraniteMoeForCausalLM", granite.granite_moe),
     "llama": ("LlamaForCausalLM", llama.llama),

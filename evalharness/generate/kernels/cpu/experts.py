@@ -9,9 +9,9 @@ from numpy import ndarray
 
 from evalharness.generate.kernels.cpu.jit import inner, parallel_kernel
 from evalharness.generate.kernels.cpu.matmul import multiply_panel
+from evalharness.generate.kernels.cpu.panels import unpack
+from evalharness.generate.kernels.cpu.shares import claim, share_out
 from evalharness.generate.kernels.cpu.vectors import LANES, fma, load, splat, store
-
-READ_COST = 6  # of an expert's weights from memory, in rows
 
 
 @inner
@@ -73,28 +73,31 @@ def route(
 
 
 @inner
+def _with_rows(ends: ndarray) -> ndarray:
+    """Each expert that has rows, with its first and its end."""
+    used, count, first = np.empty((len(ends), 3), np.int64), 0, 0
+    for expert, end in enumerate(ends):
+        used[count, 0], used[count, 1], used[count, 2] = expert, first, end
+        count, first = count + (end > first), end
+    return used[:count]
+
+
+@inner
 def _multiply_share(
+    shares: ndarray,
     thread: int,
-    threads: int,
+    used: ndarray,
     x: ndarray,
     panels: ndarray,
-    ends: ndarray,
     no_bias: ndarray,
     out: ndarray,
 ) -> None:
-    """A thread's run of panels, through the experts that have rows."""
-    total, first = 0, 0
-    for end in ends:
-        total += end - first + READ_COST if end > first else 0
-        first = end
-    total *= panels.shape[1]
-    cost, first = 0, 0
-    for expert, end in enumerate(ends):
-        for panel in range(panels.shape[1] if end > first else 0):
-            if thread * total <= cost * threads < (thread + 1) * total:
-                multiply_panel(x, first, int64(end), panels[expert], panel, no_bias, out)
-            cost += end - first + READ_COST
-        first = end
+    while True:
+        unit = claim(shares, thread)
+        if unit < 0:
+            return
+        expert, first, end = used[unit // panels.shape[1]]
+        multiply_panel(x, first, end, panels[expert], unit % panels.shape[1], no_bias, out)
 
 
 @parallel_kernel
@@ -106,8 +109,51 @@ def multiply(
     no_bias: ndarray,
     out: ndarray,
 ) -> None:
+    used = _with_rows(ends)
+    shares = share_out(len(used) * panels.shape[1], threads)
     for thread in prange(threads):
-        _multiply_share(int64(thread), threads, x, panels, ends, no_bias, out)
+        _multiply_share(shares, int64(thread), used, x, panels, no_bias, out)
+
+
+@inner
+def _multiply_packed_share(
+    shares: ndarray,
+    thread: int,
+    used: ndarray,
+    x: ndarray,
+    pairs: ndarray,
+    exponents: ndarray,
+    no_bias: ndarray,
+    out: ndarray,
+) -> None:
+    """Each panel is unpacked into the thread's own cache."""
+    unpacked = np.empty((1, x.shape[1] * x.itemsize // 4, LANES), np.int32)
+    product = np.empty((len(x), LANES), out.dtype)
+    while True:
+        unit = claim(shares, thread)
+        if unit < 0:
+            return
+        (expert, first, end), panel = used[unit // pairs.shape[1]], unit % pairs.shape[1]
+        unpack(pairs[expert, panel], exponents[expert, panel], unpacked[0])
+        multiply_panel(x, first, end, unpacked, int64(0), no_bias, product)
+        for row in range(first, end):
+            store(out, row * out.shape[1] + panel * LANES, load(product, row * LANES))
+
+
+@parallel_kernel
+def multiply_packed(
+    threads: int,
+    x: ndarray,
+    pairs: ndarray,
+    exponents: ndarray,
+    ends: ndarray,
+    no_bias: ndarray,
+    out: ndarray,
+) -> None:
+    used = _with_rows(ends)
+    shares = share_out(len(used) * pairs.shape[1], threads)
+    for thread in prange(threads):
+        _multiply_packed_share(shares, int64(thread), used, x, pairs, exponents, no_bias, out)
 
 
 @parallel_kernel

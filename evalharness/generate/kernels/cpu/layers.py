@@ -1,10 +1,12 @@
 """Norms, the gate, rope and copies within the cache, each as one pass over memory."""
 
+from typing import Any
+
 import numpy as np
 from numba import prange
 from numpy import ndarray
 
-from evalharness.generate.kernels.cpu.jit import inner, parallel_kernel
+from evalharness.generate.kernels.cpu.jit import inlined, inner, parallel_kernel
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
     exp,
@@ -14,6 +16,7 @@ from evalharness.generate.kernels.cpu.vectors import (
     splat,
     store,
     total,
+    where_at_least,
 )
 from evalharness.generate.pages import PAGE
 
@@ -65,6 +68,32 @@ def gate(gate_up: ndarray, gelu: bool, out: ndarray) -> None:
             up = load(gate_up, (2 * token + 1) * width + i)
             y = x * fma(x * x, splat(GELU_CUBIC), splat(GELU_LINEAR)) if gelu else x
             store(out, token * width + i, x / (splat(1) + exp(splat(0) - y)) * up)
+
+
+@inlined
+def _at_most(x: Any, limit: float) -> Any:
+    return x - where_at_least(x, limit, x) + where_at_least(x, limit, splat(limit))
+
+
+@parallel_kernel
+def clamped_gate(gate_up: ndarray, slope: float, limit: float, out: ndarray) -> None:
+    tokens, width = out.shape
+    for token in prange(tokens):
+        for i in range(0, width, LANES):
+            x = _at_most(load(gate_up, 2 * token * width + i), limit)
+            up = _at_most(load(gate_up, (2 * token + 1) * width + i), limit)
+            up = splat(1) - _at_most(splat(0) - up, limit)
+            store(out, token * width + i, x / (splat(1) + exp(splat(-slope) * x)) * up)
+
+
+@parallel_kernel
+def cap(logits: ndarray, limit: float, out: ndarray) -> None:
+    """tanh(x) is 1 - 2 / (exp(2x) + 1)."""
+    rows, width = out.shape
+    for row in prange(rows):
+        for i in range(row * width, (row + 1) * width, LANES):
+            grown = exp(load(logits, i) * splat(2 / limit))
+            store(out, i, splat(limit) - splat(2 * limit) / (grown + splat(1)))
 
 
 @inner

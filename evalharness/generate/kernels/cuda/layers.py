@@ -4,6 +4,8 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
+from evalharness.generate.kernels.cuda import overlap
+
 
 @triton.jit
 def add_norm(
@@ -16,8 +18,10 @@ def add_norm(
     SCALE: constexpr,
     WIDTH: constexpr,
     BLOCK: constexpr,
+    OVERLAP: constexpr = False,
 ) -> None:
     """One program a token."""
+    overlap.wait(OVERLAP)
     channels = tl.arange(0, BLOCK)
     inside = channels < WIDTH
     at = tl.program_id(0).to(tl.int64) * WIDTH + channels
@@ -38,8 +42,10 @@ def normalize(
     FIRST: constexpr,
     WIDTH: constexpr,
     BLOCK: constexpr,
+    OVERLAP: constexpr = False,
 ) -> None:
     """One program a token."""
+    overlap.wait(OVERLAP)
     channels = tl.arange(0, BLOCK)
     inside = channels < WIDTH
     at = x + tl.program_id(0).to(tl.int64) * STRIDE + FIRST + channels
@@ -48,8 +54,16 @@ def normalize(
 
 
 @triton.jit
-def gate(gate_up: tensor, out: tensor, GELU: constexpr, WIDTH: constexpr, BLOCK: constexpr) -> None:
+def gate(
+    gate_up: tensor,
+    out: tensor,
+    GELU: constexpr,
+    WIDTH: constexpr,
+    BLOCK: constexpr,
+    OVERLAP: constexpr = False,
+) -> None:
     """One program a token and block of channels."""
+    overlap.wait(OVERLAP)
     token = tl.program_id(0).to(tl.int64)
     channels = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = channels < WIDTH
@@ -62,6 +76,45 @@ def gate(gate_up: tensor, out: tensor, GELU: constexpr, WIDTH: constexpr, BLOCK:
 
 
 @triton.jit
+def clamped_gate(
+    gate_up: tensor,
+    out: tensor,
+    SLOPE: constexpr,
+    LIMIT: constexpr,
+    WIDTH: constexpr,
+    BLOCK: constexpr,
+    OVERLAP: constexpr = False,
+) -> None:
+    """One program a token and block of channels."""
+    overlap.wait(OVERLAP)
+    token = tl.program_id(0).to(tl.int64)
+    channels = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside = channels < WIDTH
+    x = tl.load(gate_up + 2 * token * WIDTH + channels, inside, 0).to(tl.float32)
+    up = tl.load(gate_up + (2 * token + 1) * WIDTH + channels, inside, 0).to(tl.float32)
+    x = tl.minimum(x, LIMIT, tl.PropagateNan.ALL)
+    up = tl.clamp(up, -LIMIT, LIMIT, tl.PropagateNan.ALL)
+    tl.store(out + token * WIDTH + channels, x * tl.sigmoid(SLOPE * x) * (up + 1), inside)
+
+
+@triton.jit
+def cap(
+    logits: tensor,
+    out: tensor,
+    LIMIT: constexpr,
+    WIDTH: constexpr,
+    BLOCK: constexpr,
+    OVERLAP: constexpr = False,
+) -> None:
+    """One program a row and block of tokens. tanh(x) is 2 sigmoid(2x) - 1."""
+    overlap.wait(OVERLAP)
+    tokens = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    at = tl.program_id(0).to(tl.int64) * WIDTH + tokens
+    x = tl.load(logits + at, tokens < WIDTH, 0).to(tl.float32)
+    tl.store(out + at, LIMIT * (2 * tl.sigmoid(x * (2 / LIMIT)) - 1), tokens < WIDTH)
+
+
+@triton.jit
 def combine(
     x: tensor,
     places: tensor,
@@ -70,8 +123,10 @@ def combine(
     CHOSEN: constexpr,
     WIDTH: constexpr,
     BLOCK: constexpr,
+    OVERLAP: constexpr = False,
 ) -> None:
     """One program a token and block of channels."""
+    overlap.wait(OVERLAP)
     token = tl.program_id(0).to(tl.int64)
     channels = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = channels < WIDTH
@@ -99,8 +154,10 @@ def rotate_and_store(
     PAGE: constexpr,
     BLOCK: constexpr,
     VALUE_NORM: constexpr = False,
+    OVERLAP: constexpr = False,
 ) -> None:
     """One program a token and block of heads, which run through the queries, keys and values."""
+    overlap.wait(OVERLAP)
     token = tl.program_id(0).to(tl.int64)
     head = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[:, None]
     channel = tl.arange(0, DIM // 2)[None, :]
