@@ -18,10 +18,25 @@ class PagedKV(NamedTuple):
 
     heads: int
     head_dim: int
+    window: int | None = None  # tokens, behind which pages are freed
 
     @property
     def values_per_token(self) -> int:
         return 2 * self.heads * self.head_dim
+
+
+@dataclass(frozen=True)
+class RecurrentState:
+    """A cache of a fixed size for each sequence: for each head, a matrix and its last inputs."""
+
+    heads: int
+    matrix: tuple[int, int]  # in float32
+    tail: tuple[int, int]
+    window = None
+    values_per_token = 0
+
+    def nbytes(self, itemsize: int) -> int:
+        return self.heads * (4 * math.prod(self.matrix) + itemsize * math.prod(self.tail))
 
 
 @dataclass(frozen=True)
@@ -44,7 +59,7 @@ class Attention:
 
     @property
     def cache(self) -> PagedKV:
-        return PagedKV(self.kv_heads if self.shares is None else 0, self.head_dim)
+        return PagedKV(self.kv_heads if self.shares is None else 0, self.head_dim, self.window)
 
     def parameters(self, hidden: int) -> int:
         heads = (2 + self.output_gate) * self.heads + 2 * self.cache.heads
@@ -66,8 +81,9 @@ class DeltaNet:
     taps: int  # tokens that its convolution sees
 
     @property
-    def cache(self) -> PagedKV:
-        return PagedKV(0, self.key_dim)
+    def cache(self) -> RecurrentState:
+        tail = self.taps - 1, 2 * self.key_dim + self.value_dim
+        return RecurrentState(self.value_heads, (self.key_dim, self.value_dim), tail)
 
     @property
     def channels(self) -> int:
@@ -180,6 +196,16 @@ class Architecture:
         return sum(layer.mixer.cache.values_per_token for layer in self.layers)
 
     @property
+    def window(self) -> int | None:
+        """The widest."""
+        return max((mixer.window for mixer in self.attentions if mixer.window), default=None)
+
+    @property
+    def recurrent(self) -> list[DeltaNet]:
+        """Each layer's."""
+        return [layer.mixer for layer in self.layers if isinstance(layer.mixer, DeltaNet)]
+
+    @property
     def attentions(self) -> list[Attention]:
         """The distinct ones."""
         mixers = dict.fromkeys(layer.mixer for layer in self.layers)
@@ -195,6 +221,7 @@ class Architecture:
             *(("MLP", mlp.width) for mlp in mlps),
             *(("shared expert", mlp.shared) for mlp in mlps if isinstance(mlp, Experts)),
             *(("head", mixer.head_dim) for mixer in self.attentions),
+            *(("DeltaNet head", dim) for mixer in self.recurrent for dim in mixer.cache.matrix),
         ]
 
     def weight_bytes(self, itemsize: int) -> int:

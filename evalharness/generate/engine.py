@@ -164,7 +164,7 @@ class Engine:
         self._ended |= {seq.index: self._unfinished.pop(seq.index) for seq in ended}
 
     def _outgrown(self, runner: Runner, needed: memory.Capacity) -> bool:
-        memory_has_more = runner.pages == self._asked.pages
+        memory_has_more = runner.pages >= self._asked.pages
         return (
             needed.slots > self._asked.slots
             or (needed.pages > runner.pages and memory_has_more)
@@ -187,14 +187,14 @@ class Engine:
         model, self._asked = self.open(), asked
         free = memory.free_bytes(self._device, self.settings.gpu_memory)
         share = MEMORY_SHARES[self._shortages]
-        slots, pages = memory.fit_cache(model.kernels, asked, self._longest, int(share * free))
-        if pages_for(self._longest) > pages:
+        fitted = memory.fit_cache(model.kernels, asked, self._longest, int(share * free))
+        if pages_for(self._longest) > fitted.pages:
             raise UserError(
                 f"One prompt and its response may reach {self._longest:,} tokens, but the KV cache "
-                f"on {self._device} holds {pages * PAGE:,}. Lower max_new_tokens, or give it more "
-                "room (free memory, gpu_memory, cache_tokens)."
+                f"on {self._device} holds {fitted.pages * PAGE:,}. Lower max_new_tokens, or give "
+                "it more room (free memory, gpu_memory, cache_tokens)."
             )
-        return (CudaRunner if model.kernels.graphs else Runner)(model, slots, pages)
+        return (CudaRunner if model.kernels.graphs else Runner)(model, *fitted)
 
     def _drop_cache(self) -> None:
         loop, self._loop = self._loop, None

@@ -23,8 +23,8 @@ class GraphRunner(Runner):
     # half-precision results. Three steps cover the launching of a prefill.
     lookahead = 3
 
-    def __init__(self, model: Model, slots: int, pages: int) -> None:
-        super().__init__(model, slots, pages)
+    def __init__(self, model: Model, slots: int, pages: int, *more: int) -> None:
+        super().__init__(model, slots, pages, *more)
         row_pages = min(pages, pages_for(model.kernels.shape.context))
         size = (slots + 2) * (len(fields(Batch)) + len(SamplingTable._fields) + row_pages)
         self._input = torch.zeros(size, dtype=torch.long, device=model.kernels.device)
@@ -38,6 +38,7 @@ class GraphRunner(Runner):
     def launch(self, step: Step, keep_logits: bool) -> Output:
         if not step.batch.decoding:
             return self._download(super().launch(step, keep_logits))
+        self._pair_twins(step)
         packed, spans = pack(step.batch)
         self._input[: len(packed)].copy_(self._stage(torch.from_numpy(packed)), non_blocking=True)
         key = len(step.batch.batch_slots), step.mode, keep_logits
@@ -79,8 +80,8 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 class CudaRunner(GraphRunner):
-    def __init__(self, model: Model, slots: int, pages: int) -> None:
-        super().__init__(model, slots, pages)
+    def __init__(self, model: Model, slots: int, pages: int, *more: int) -> None:
+        super().__init__(model, slots, pages, *more)
         self._memory = torch.cuda.graph_pool_handle()
         self._stream = _side_stream(model.kernels.device)
         torch.cuda.synchronize(model.kernels.device)

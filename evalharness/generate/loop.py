@@ -9,8 +9,10 @@ from evalharness.generate.prefix import PrefixCache
 from evalharness.generate.runner import Output, Runner
 from evalharness.generate.scheduler import Scheduler
 from evalharness.generate.sequences import Sequence
+from evalharness.generate.snapshots import SnapshotCache
 from evalharness.generate.speculative import Drafter
 from evalharness.generate.step import Step
+from evalharness.generate.windows import WindowCache
 
 OnLogits = Callable[[int, Tensor], None]  # takes a request's id, and [vocab]
 
@@ -18,10 +20,10 @@ OnLogits = Callable[[int, Tensor], None]  # takes a request's id, and [vocab]
 class Loop:
     def __init__(self, runner: Runner, resident_pages: int | None = None) -> None:
         kernels = runner.model.kernels
-        speculates = kernels.speculative and not runner.lookahead
+        speculates = kernels.speculative and not runner.lookahead and not kernels.shape.recurrent
         self.runner = runner
         self.scheduler = Scheduler(
-            PrefixCache(runner.pages, resident_pages or runner.pages),
+            _prefix_cache(runner, resident_pages or runner.pages),
             slots=runner.slots,
             prefill_tokens=kernels.prefill_tokens,
             padded_size=runner.padded_size,
@@ -46,6 +48,16 @@ class Loop:
         self.scheduler.add(sequences)
         while not all(seq.finish_reason for seq in sequences):
             self.step(on_logits)
+
+
+def _prefix_cache(runner: Runner, resident_pages: int) -> PrefixCache:
+    shape = runner.model.kernels.shape
+    if shape.recurrent:
+        assert not shape.window
+        return SnapshotCache(runner.pages, resident_pages, runner.slots, runner.snapshots)
+    if shape.window:
+        return WindowCache(runner.pages, resident_pages, shape.window, runner.twins)
+    return PrefixCache(runner.pages, resident_pages)
 
 
 def _take_in(step: Step, output: Output, on_logits: OnLogits | None) -> tuple[list[Sequence], int]:

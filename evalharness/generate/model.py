@@ -6,8 +6,12 @@ import torch
 from torch import Tensor
 
 from evalharness.checkpoint.architecture import Attention
-from evalharness.generate.kernels.plain import Kernels, LayerCache, Norm
+from evalharness.generate.kernels.plain import Cache, Kernels, Norm
+from evalharness.generate.kernels.plain_delta import States
 from evalharness.generate.step import Batch
+from evalharness.generate.trees import path_moves
+from evalharness.generate.twins import Twins
+from evalharness.generate.updates import accepted_updates
 from evalharness.generate.weights import MIXERS, LoadedLayer, Weights
 
 
@@ -26,7 +30,9 @@ class Model:
         ]
         self._first_sharing = len(set(self._cache_of_layer))
 
-    def states(self, token_ids: Tensor, batch: Batch[Tensor], cache: list[LayerCache]) -> Tensor:
+    def states(
+        self, token_ids: Tensor, batch: Batch[Tensor], cache: Cache, twins: Twins | None = None
+    ) -> Tensor:
         """[outputs, hidden], having added the batch to the cache."""
         kernels, weights = self.kernels, self.weights
         residual = kernels.embed(weights.embedding, token_ids)
@@ -44,7 +50,10 @@ class Model:
                 batch, kept = _ends_of_rows(batch)
                 update, residual, embeddings = update[kept], residual[kept], embeddings[kept]
             if plan not in plans:
-                plans[plan] = self._planners[plan](batch)
+                windowed = kernels.shape.layers[index].mixer.cache.window
+                plans[plan] = self._planners[plan](
+                    twins.batch(batch) if twins and windowed else batch
+                )
             x, residual = self._add(update, residual, layer.before_mixer)
             x = layer.mixer.mix(kernels, x, plans[plan], cache[self._cache_of_layer[index]])
             if layer is weights.layers[-1] and not batch.decoding:
@@ -61,6 +70,25 @@ class Model:
                 update *= layer.scale
                 residual *= layer.scale
         return kernels.add_norm(update, residual, weights.final_norm)[0]
+
+    def accept(
+        self, batch: Batch[Tensor], last: Tensor, cache: Cache, twins: Twins | None = None
+    ) -> None:
+        """Keep each row's drafts up to its `last` accepted node: in their places, or in states."""
+        kernels, nodes = self.kernels, path_moves(batch, last)
+        updates = accepted_updates(batch, last) if kernels.shape.recurrent else None
+        moves = {}  # by whether a layer has a window
+        if kernels.graphs or not torch.equal(*nodes):
+            slots = [batch.cache_slots[each] for each in nodes]
+            moves[False] = kernels.moving(*slots)
+            moves[True] = kernels.moving(*map(twins.slots, slots)) if twins else moves[False]
+        for shape, layer, kept in zip(
+            kernels.shape.layers, self.weights.layers, cache, strict=True
+        ):
+            if isinstance(kept, States):
+                layer.mixer.accept(kernels, updates, kept)
+            elif moves and shape.mixer.cache.heads:
+                moves[bool(shape.mixer.cache.window)](kept)
 
     def logits(self, states: Tensor) -> Tensor:
         shape = self.kernels.shape

@@ -14,6 +14,7 @@ from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling import choose_tokens
 from evalharness.generate.sampling_table import SamplingMode
 from evalharness.generate.step import Batch, Step, pack
+from evalharness.generate.twins import Twins
 
 SCORED_ROWS = 128  # whose logits fit in `memory.OVERHEAD`, however few the slots
 
@@ -31,17 +32,23 @@ class Runner:
 
     lookahead = 0  # steps that may be launched before the oldest one's tokens are read
 
-    def __init__(self, model: Model, slots: int, pages: int) -> None:
+    def __init__(
+        self, model: Model, slots: int, pages: int, twins: int | None = None, snapshots: int = 4
+    ) -> None:
         self.model = model
         self.slots = slots
         self.pages = pages
-        self._cache = model.kernels.new_cache(pages + 1)
+        self.twins = twins or pages
+        self.snapshots = snapshots
+        self._cache = model.kernels.new_cache(pages + 1, self.twins + 1, 1 + slots + snapshots)
+        self._twins = Twins(pages, model.kernels.device) if model.kernels.shape.window else None
         self._last_tokens = torch.zeros(slots + 1, dtype=torch.long, device=model.kernels.device)
 
     def padded_size(self, rows: int) -> int:
         return rows
 
     def launch(self, step: Step, keep_logits: bool) -> Output:
+        self._pair_twins(step)
         packed, spans = pack(step.batch)
         return self._forward(self._upload(torch.from_numpy(packed)), spans, step.mode, keep_logits)
 
@@ -58,6 +65,10 @@ class Runner:
         size = self.slots + 1, min(kernels.shape.context, self.pages * PAGE)
         return torch.empty(size, dtype=torch.int32, device=kernels.device)
 
+    def _pair_twins(self, step: Step) -> None:
+        if self._twins and step.twins is not None:
+            self._twins.pair(self._upload(torch.from_numpy(step.twins)))
+
     def _upload(self, packed: Tensor) -> Tensor:
         return packed.to(self.model.kernels.device)
 
@@ -72,7 +83,7 @@ class Runner:
             self._history[slots, positions] = tokens.int()
         elif batch.decoding and mode.penalizes:
             self._history[batch.batch_slots, batch.positions] = token_ids.int()
-        states = self.model.states(token_ids, batch, self._cache)
+        states = self.model.states(token_ids, batch, self._cache, self._twins)
 
         chosen, scores = len(batch.batch_slots), None
         if len(batch.targets):

@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
-from evalharness.generate.pages import PAGE
-from evalharness.generate.prefix import Match, PrefixCache
+from evalharness.generate.prefix import PrefixCache
 from evalharness.generate.sequences import Sequence
 from evalharness.generate.speculative import Drafter
 from evalharness.generate.step import PADDING_SLOT, Chunk, Step, decode_step, prefill_step
@@ -28,7 +27,7 @@ class Scheduler:
         self._waiting: deque[Sequence] = deque()
         # Evicted sequences and later turns, which go first while their pages are still cached.
         self._resuming: deque[Sequence] = deque()
-        self._prefilling: Sequence | None = None  # one that the last step's budget cut short
+        self._prefilling: Sequence | None = None  # one that the last step cut short
         self._running: list[Sequence] = []  # oldest first
         self._free_slots = list(range(PADDING_SLOT + 1, slots + 1))
         self._prefill_tokens = prefill_tokens
@@ -36,13 +35,17 @@ class Scheduler:
         self._drafter = drafter
 
     def add(self, sequences: Iterable[Sequence]) -> None:
+        sequences = list(sequences)
+        self._cache.expect(sequences)
         for seq in sequences:
             queue = self._resuming if self._cache.claim_later_turn(seq) else self._waiting
             queue.append(seq)
 
     def plan(self, *, in_flight: bool) -> Step | None:
         """The next step, or None if there is none until the steps in flight are in."""
-        return self._plan_prefill(in_flight) or self._plan_decode(in_flight)
+        if step := self._plan_prefill(in_flight) or self._plan_decode(in_flight):
+            self._cache.annotate(step)
+        return step
 
     def release(self, seq: Sequence) -> None:
         self._free_slot(seq)
@@ -53,13 +56,14 @@ class Scheduler:
     def _plan_prefill(self, in_flight: bool) -> Step | None:
         chunks, budget = [], self._prefill_tokens
         while budget and (seq := self._prefilling or self._admit(in_flight)):
-            stop = min(seq.length, seq.cached + budget)
+            stop = self._cache.prefill(seq, min(seq.length, seq.cached + budget))
             chunks.append(Chunk(seq, seq.cached, stop, is_first=seq is not self._prefilling))
             budget -= stop - seq.cached
             seq.cached = stop
             self._prefilling = seq if stop < seq.length else None
-            if not self._prefilling:
-                self._cache.publish(seq)
+            if self._prefilling:
+                break
+            self._cache.publish(seq)
         if not chunks:
             return None
         return self._free_capped(prefill_step(chunks, self._cache.end_step()))
@@ -73,12 +77,11 @@ class Scheduler:
             return None
         match = self._cache.match(queue[0])
         # A spare page for each running sequence keeps one from being admitted only to be evicted.
-        if self._cache.cost(queue[0], match) > self._cache.free - len(self._running):
+        if not self._cache.has_room(queue[0], match, spare=len(self._running)):
             if self._running or in_flight:
                 return None
             # It fills the cache, which leaves no room for a page to copy from.
-            whole = match.length // PAGE
-            match = Match(match.pages[:whole], whole * PAGE)
+            match = self._cache.match(queue[0], whole_pages=True)
         seq = queue.popleft()
         self._cache.admit(seq, match)
         seq.slot = self._free_slots.pop()
@@ -86,14 +89,14 @@ class Scheduler:
         return seq
 
     def _plan_decode(self, in_flight: bool) -> Step | None:
-        while len(growing := self._growing()) > self._cache.free:
+        while not self._cache.can_grow(tokens := {seq: seq.cached + 1 for seq in self._running}):
             if in_flight:  # The evicted must know all its tokens, and one may be about to end.
                 return None
             self._evict_newest()
         if not self._running:
             return None
-        for seq in growing:
-            seq.pages.append(self._cache.take())
+        for seq, count in tokens.items():
+            self._cache.grow(seq, count)
         if self._drafter:
             self._drafter.guess(self._running)
             step = prefill_step(
@@ -105,9 +108,6 @@ class Scheduler:
         for seq in self._running:
             seq.cached += 1
         return self._free_capped(step)
-
-    def _growing(self) -> list[Sequence]:
-        return [seq for seq in self._running if seq.cached % PAGE == 0]
 
     def _evict_newest(self) -> None:
         newest = self._running[-1]

@@ -54,6 +54,9 @@ class Batch(Generic[Array]):
     # Consecutive decoding rows form a group if they start with the same full pages.
     group_firsts: Array  # [rows], the first row of each one's group; empty in a prefill
     shared_pages: Array  # [rows], that its whole group starts with; 0 for a row alone
+    # For recurrent layers, in a prefill. See `updates.py`.
+    updates: Array  # [tokens * 3]
+    update_starts: Array  # [runs + 1]
     # Last, as its length alone varies within a graph's bucket.
     pages: Array  # every row's pages, which with drafts may reach past its positions
 
@@ -82,6 +85,7 @@ class Step:
     batch: Batch[Ints]
     sequences: list[Sequence]  # each output's, padding left out
     mode: SamplingMode
+    twins: Ints | None = None  # (page, twin) for each new pair; see `windows.py`
 
 
 def prefill_step(chunks: list[Chunk], copies: dict[int, int] | None = None) -> Step:
@@ -119,6 +123,8 @@ def prefill_step(chunks: list[Chunk], copies: dict[int, int] | None = None) -> S
         ancestors=NOTHING,
         group_firsts=NOTHING,
         shared_pages=NOTHING,
+        updates=NOTHING,
+        update_starts=NOTHING,
         pages=pages,
     )
     return Step(batch, [seq for seq, _, _ in outputs], mode)
@@ -150,6 +156,8 @@ def decode_step(sequences: list[Sequence], size: int) -> Step:
         ancestors=NOTHING,
         group_firsts=group_firsts,
         shared_pages=shared_pages,
+        updates=NOTHING,
+        update_starts=NOTHING,
         pages=pages,
     )
     return Step(batch, sequences, mode)

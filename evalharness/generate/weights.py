@@ -14,6 +14,7 @@ from evalharness.checkpoint.adapter import Adapter
 from evalharness.checkpoint.architecture import (
     Attention,
     ClampedExperts,
+    DeltaNet,
     DenseAndExperts,
     Experts,
     Layer,
@@ -25,6 +26,7 @@ from evalharness.errors import UserError
 from evalharness.generate.fp8 import with_scales_applied
 from evalharness.generate.kernels.plain import Kernels, Linear, Norm
 from evalharness.generate.layers.attention import AttentionMixer
+from evalharness.generate.layers.delta import DeltaMixer
 from evalharness.generate.layers.embedding import EmbeddingGate, LayerEmbeddings
 from evalharness.generate.layers.mlp import (
     ClampedExpertsMlp,
@@ -39,7 +41,7 @@ from evalharness.generate.saved import Saved, open_tensors
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 # What computes each part of an architecture.
-MIXERS = {Attention: AttentionMixer}
+MIXERS: dict[type, Any] = {Attention: AttentionMixer, DeltaNet: DeltaMixer}
 MLPS: dict[type, Callable[[Reader, str, Any], "LoadedMlp"]] = {
     Mlp: DenseMlp,
     Experts: ExpertsMlp,
@@ -53,7 +55,7 @@ class LoadedMlp(Protocol):
 
 
 class LoadedLayer(NamedTuple):
-    mixer: AttentionMixer
+    mixer: Any  # one of `MIXERS`, each with its own plan and cache
     mlp: LoadedMlp
     embedding_gate: EmbeddingGate | None
     scale: float

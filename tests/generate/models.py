@@ -48,6 +48,15 @@ GEMMA4 = {
     "final_logit_softcapping": 3.0,
     "hidden_size_per_layer_input": 0,
 }
+QWEN3_5 = {
+    "num_hidden_layers": 2,
+    "head_dim": 64,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 # Each with whatever sets it apart. Their heads are 96 wide, unless they say otherwise.
 OTHER_FAMILIES = {
     family: {"num_attention_heads": 2, "num_key_value_heads": 1, "pad_token_id": None} | settings
@@ -88,6 +97,18 @@ OTHER_FAMILIES = {
         "mistral": {"sliding_window": 20},
         "olmo2": {"attention_bias": True},
         "olmo3": SLIDING_THEN_FULL | {"rope_scaling": YARN},
+        "qwen3_5_text": QWEN3_5
+        | {"num_hidden_layers": 3, "layer_types": None, "full_attention_interval": 2},
+        "qwen3_5_moe_text": QWEN3_5
+        | {
+            "attention_bias": True,
+            "linear_num_value_heads": 2,
+            "linear_value_head_dim": 128,
+            "moe_intermediate_size": 64,
+            "shared_expert_intermediate_size": 128,
+            "num_experts": 5,
+            "num_experts_per_tok": 2,
+        },
         "qwen3_moe": {
             "num_hidden_layers": 3,
             "mlp_only_layers": [1],
@@ -119,6 +140,8 @@ def save_random_checkpoint(family, folder, **changes):
     for name, tensor in (*model.named_parameters(), *scalars):
         scales = any(word in name for word in ("norm", "scal", "sinks"))
         torch.nn.init.normal_(tensor, *((1.0, 0.2) if scales else (0.0, 0.08)))
+        if name.endswith(("A_log", "dt_bias", "conv1d.weight")):  # A state should fade slowly.
+            torch.nn.init.normal_(tensor, *((0.0, 0.5) if "conv" in name else (-2.0, 1.0)))
     model.save_pretrained(folder, max_shard_size="1MB" if family == "llama" else "1GB")
     return folder
 

@@ -76,8 +76,8 @@ def test_tokens_and_logits_with_shared_prefixes_and_eviction(saved, monkeypatch,
     evictions, evict = [], Scheduler._evict_newest
     monkeypatch.setattr(Scheduler, "_evict_newest", lambda self: evictions.append(evict(self)))
     assert_equals_transformers(saved[family], PROMPTS, 14, kernels=kernels)
-    # Each of two fills its spare page, and then needs another.
-    assert_equals_transformers(saved[family], PROMPTS[1:3], 75, kernels=kernels, cache_tokens=256)
+    # Two start with one page to spare, and then each needs another.
+    assert_equals_transformers(saved[family], PROMPTS[1:3], 75, kernels=kernels, cache_tokens=192)
     assert evictions
 
 

@@ -15,7 +15,9 @@ from evalharness.generate.sequences import Sequence
 from evalharness.generate.speculative import Repeats
 
 END = 0
-SHAPE = SimpleNamespace(cache_values_per_token=10**4, parameters_used=lambda tokens: 10**8)
+SHAPE = SimpleNamespace(
+    window=None, recurrent=False, cache_values_per_token=10**4, parameters_used=lambda tokens: 10**8
+)
 
 
 def extend(history, token):

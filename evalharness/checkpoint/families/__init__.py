@@ -47,6 +47,16 @@ FAMILIES: dict[str, tuple[str, Callable[[Config], Architecture]]] = {
     "olmo3": ("Olmo3ForCausalLM", olmo.olmo3),
     "qwen2": ("Qwen2ForCausalLM", qwen.qwen2),
     "qwen3": ("Qwen3ForCausalLM", qwen.qwen3),
+    "qwen3_5": (
+        "Qwen3_5ForConditionalGeneration",
+        text_side(qwen.qwen3_5_text, "qwen3_5_text", tied=False),
+    ),
+    "qwen3_5_moe": (
+        "Qwen3_5MoeForConditionalGeneration",
+        text_side(qwen.qwen3_5_moe_text, "qwen3_5_moe_text", tied=False),
+    ),
+    "qwen3_5_moe_text": ("Qwen3_5MoeForCausalLM", qwen.qwen3_5_moe_text),
+    "qwen3_5_text": ("Qwen3_5ForCausalLM", qwen.qwen3_5_text),
     "qwen3_moe": ("Qwen3MoeForCausalLM", qwen.qwen3_moe),
     "smollm3": ("SmolLM3ForCausalLM", smollm.smollm3),
 }

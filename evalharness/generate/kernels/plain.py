@@ -4,6 +4,7 @@ Half-precision inputs are widened to float32 within an operation and rounded onc
 A twin may reuse a result's memory when it is next called for rows of that width.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -12,14 +13,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from evalharness.checkpoint.architecture import Architecture, Attention, ClampedExperts, Experts
+from evalharness.checkpoint.architecture import (
+    Architecture,
+    Attention,
+    ClampedExperts,
+    DeltaNet,
+    Experts,
+    PagedKV,
+)
 from evalharness.generate.kernels.mxfp4 import Packed, unpack
 from evalharness.generate.kernels.plain_attention import LayerCache, plan_attention
+from evalharness.generate.kernels.plain_delta import DeltaWeights, States, delta_rule
 from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted, draft
 from evalharness.generate.noise import BELOW_ONE, UNIFORM_BITS, token_bits
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
+from evalharness.generate.updates import Updates
 
 
 class Attend(Protocol):
@@ -27,6 +37,9 @@ class Attend(Protocol):
         self, queries: Tensor, cache: LayerCache, sinks: Tensor | None = None, /
     ) -> Tensor:
         """`sinks` is one more score for each head, in float32, which has no value."""
+
+
+Cache = list[LayerCache | States]
 
 
 class Linear(NamedTuple):
@@ -72,18 +85,26 @@ class Kernels:
         """Slower kernels for the same weights, to try before plain torch."""
         return None
 
-    def new_cache(self, pages: int) -> list[LayerCache]:
-        """Zeroed, so that a masked slot can't put a NaN into a sum."""
+    def new_cache(self, pages: int, twins: int | None = None, states: int = 0) -> Cache:
+        """`twins` are the pages of layers with a window. Zeroed, so masked slots hold no NaN."""
         caches = [layer.mixer.cache for layer in self.shape.layers]
-        sizes = [pages * PAGE * cache.values_per_token for cache in caches]
-        if self.device.type == "cpu":
-            stored = _untouched_zeros(sum(sizes), self.dtype)
-        else:
-            stored = torch.zeros(sum(sizes), dtype=self.dtype, device=self.device)
+        counts = [twins if twins and cache.window else pages for cache in caches]
+        sizes = [n * PAGE * cache.values_per_token for n, cache in zip(counts, caches, strict=True)]
+        stored = self._zeros(self.dtype, sum(sizes)).split(sizes)
         return [
-            LayerCache(*part.view(2, pages, cache.heads, PAGE, cache.head_dim))
-            for part, cache in zip(stored.split(sizes), caches, strict=True)
+            LayerCache(*part.view(2, count, cache.heads, PAGE, cache.head_dim))
+            if isinstance(cache, PagedKV)
+            else States(
+                self._zeros(torch.float32, states, cache.heads, *cache.matrix),
+                self._zeros(self.dtype, states, cache.heads, *cache.tail),
+            )
+            for part, count, cache in zip(stored, counts, caches, strict=True)
         ]
+
+    def _zeros(self, dtype: torch.dtype, *size: int) -> Tensor:
+        if self.device.type == "cpu" and all(size):
+            return _untouched_zeros(math.prod(size), dtype).view(size)
+        return torch.zeros(size, dtype=dtype, device=self.device)
 
     def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
         return Linear(weight, bias)
@@ -184,6 +205,11 @@ class Kernels:
     def attention(self, shape: Attention, batch: Batch[Tensor]) -> Attend:
         """Causal attention for this batch, to call in each layer: [tokens, heads * head_dim]."""
         return plan_attention(shape, batch)
+
+    def delta_rule(
+        self, shape: DeltaNet, x: Tensor, weights: DeltaWeights, updates: Updates, states: States
+    ) -> Tensor:
+        return delta_rule(shape, x, weights, updates, states)
 
     def copying(self, batch: Batch[Tensor]) -> Callable[[LayerCache], None]:
         """The copies of this batch's shared prefixes, to make in each layer."""

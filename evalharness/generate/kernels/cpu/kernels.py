@@ -9,9 +9,9 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from evalharness.checkpoint.architecture import Architecture, Attention, Experts
+from evalharness.checkpoint.architecture import Architecture, Attention, DeltaNet, Experts
 from evalharness.generate.hardware import cpu_has
-from evalharness.generate.kernels.cpu import attention, experts, layers, matmul, sampling
+from evalharness.generate.kernels.cpu import attention, delta, experts, layers, matmul, sampling
 from evalharness.generate.kernels.cpu.buffers import Buffers, array_of
 from evalharness.generate.kernels.cpu.drafts import draft
 from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD
@@ -19,6 +19,7 @@ from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.kernels.cpu.visits import plan_visits
 from evalharness.generate.kernels.plain import (
     Attend,
+    Cache,
     History,
     Kernels,
     LayerCache,
@@ -26,9 +27,11 @@ from evalharness.generate.kernels.plain import (
     Norm,
     Routes,
 )
+from evalharness.generate.kernels.plain_delta import DeltaWeights, States
 from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
+from evalharness.generate.updates import Updates
 
 LIBRARY_ROWS = 64
 NO_SINKS = np.empty(0, np.float32)
@@ -64,10 +67,14 @@ class CpuKernels(Kernels):
         self._no_norm = Norm(torch.empty(0, LANES, dtype=torch.float32), 0.0)
         self._residual_scale = float(shape.residual_scale)
 
-    def new_cache(self, pages: int) -> list[LayerCache]:
+    def new_cache(self, pages: int, twins: int | None = None, states: int = 0) -> Cache:
         """The plain cache's shape, with each page's keys as a panel of 32-bit words."""
-        cache = [(keys.view(torch.int32), values) for keys, values in super().new_cache(pages)]
-        return [LayerCache(keys.view(keys.mT.shape).mT, values) for keys, values in cache]
+        cache = super().new_cache(pages, twins, states)
+        for layer, kept in enumerate(cache):
+            if isinstance(kept, LayerCache):
+                keys = kept.keys.view(torch.int32)
+                cache[layer] = kept._replace(keys=keys.view(keys.mT.shape).mT)
+        return cache
 
     def prepare(self, weight: Tensor, bias: Tensor | None) -> Linear:
         if not self._own_product:
@@ -174,6 +181,23 @@ class CpuKernels(Kernels):
             return out
 
         return attend
+
+    def delta_rule(
+        self, shape: DeltaNet, x: Tensor, weights: DeltaWeights, updates: Updates, states: States
+    ) -> Tensor:
+        out = self._buffers.take("recalled", len(x), shape.value_heads * shape.value_dim)
+        scratch = self._float_buffers.take("state", self._threads, delta.scratch_size(shape))
+        stored = (array.reshape(-1) for array in _arrays(states.matrices, states.tails))
+        learned = *_arrays(*weights[:4]), weights.eps
+        delta.delta_rule(
+            array_of(x),
+            shape.key_heads,
+            *learned,
+            *_arrays(*updates),
+            *stored,
+            *_arrays(scratch, out),
+        )
+        return out
 
     def copying(self, batch: Batch[Tensor]) -> Callable[[LayerCache], None]:
         slots = _arrays(batch.copy_from, batch.copy_to)

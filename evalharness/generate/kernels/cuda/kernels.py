@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from evalharness.checkpoint.architecture import Architecture, Attention
-from evalharness.generate.kernels.cuda import layers, sampling
+from evalharness.checkpoint.architecture import Architecture, Attention, DeltaNet
+from evalharness.generate.kernels.cuda import delta, layers, sampling
 from evalharness.generate.kernels.cuda.attention_plan import PlannedAttention
 from evalharness.generate.kernels.cuda.card import Card
 from evalharness.generate.kernels.cuda.drafts import draft, moving
@@ -21,10 +21,12 @@ from evalharness.generate.kernels.plain import (
     Norm,
     Routes,
 )
+from evalharness.generate.kernels.plain_delta import DeltaWeights, States
 from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
+from evalharness.generate.updates import Updates
 
 
 class CudaKernels(Kernels):
@@ -45,6 +47,8 @@ class CudaKernels(Kernels):
                 return f"the fast kernels take heads 10 to {cls.HEAD_DIMS[-1]} wide, not {width}"
             if width > 128 and dtype == torch.float32:  # A page would overflow shared memory.
                 return "the fast kernels take heads over 128 wide only in a 16-bit dtype"
+        if any(dim not in delta.DIMS for mixer in shape.recurrent for dim in mixer.cache.matrix):
+            return f"the fast kernels take only DeltaNet heads of the widths {delta.DIMS}"
         return None
 
     def __init__(
@@ -128,6 +132,11 @@ class CudaKernels(Kernels):
 
     def attention(self, shape: Attention, batch: Batch[Tensor]) -> Attend:
         return PlannedAttention(shape, batch, self.shape.context, self.dtype, self.card)
+
+    def delta_rule(
+        self, shape: DeltaNet, x: Tensor, weights: DeltaWeights, updates: Updates, states: States
+    ) -> Tensor:
+        return delta.delta_rule(shape, x, weights, updates, states)
 
     def moving(self, sources: Tensor, targets: Tensor) -> Callable[[LayerCache], None]:
         return moving(sources, targets)

@@ -1,0 +1,124 @@
+"""Snapshots of recurrent states, which are the only places at which such layers can resume.
+
+A running sequence's state has the number of its slot, and snapshots have the numbers after those.
+One is taken where a waiting sequence will branch off, and where a later turn would.
+"""
+
+from collections import abc
+from itertools import pairwise
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from evalharness.generate.pages import Ints
+from evalharness.generate.pool import Pool
+from evalharness.generate.prefix import TEMPLATE_TAIL, Match, PrefixCache
+from evalharness.generate.sequences import Sequence
+from evalharness.generate.step import Step
+from evalharness.generate.updates import NONE, ZEROS
+
+FEWEST_SNAPSHOTS = 4
+LEAST_SAVING = 8  # tokens; writing a snapshot and reading it costs as much as two or three
+
+
+class SnapshotCache(PrefixCache):
+    def __init__(self, pages: int, resident_pages: int, slots: int, snapshots: int) -> None:
+        super().__init__(pages, resident_pages)
+        self._slots = slots
+        self._tokens: dict[int, bytes] = {}  # that each snapshot follows
+        self._snapshots = Pool(snapshots, FEWEST_SNAPSHOTS, self._tokens, self._tokens.pop)
+        self._for_turn: dict[int, bool] = {}  # each snapshot's purpose
+        self._branches: WeakKeyDictionary[Sequence, list[int]] = WeakKeyDictionary()
+        # Of the sequence being prefilled: where to take snapshots, and the one that it starts from.
+        self._planned: list[int] = []
+        self._source: int | None = None
+        # Of the step being planned.
+        self._updates: list[Ints] = []
+        self._runs = [0]
+        self._taken_at: dict[int, int] = {}  # each new snapshot's update
+        self._used: list[tuple[int, bool]] = []  # the snapshots held, and whether each is spent
+
+    def expect(self, sequences: list[Sequence]) -> None:
+        """Each later one branches off at the least that any two neighbours up to it share."""
+        branches: list[int] = []
+        backwards = ((seq, np.array(seq.tokens())) for seq in reversed(sequences))
+        for (later, theirs), (seq, own) in pairwise(backwards):
+            most = min(len(own), later.first_output)
+            shared = int(np.append(own[:most] != theirs[:most], True).argmax())
+            self._branches[seq] = branches = [*(at for at in branches if at < shared), shared]
+
+    def has_room(self, seq: Sequence, match: Match, spare: int) -> bool:
+        """One that would find no place for its snapshot waits for the next step."""
+        branches = self._branches.get(seq)
+        needs_one = branches and branches[-1] >= match.start + LEAST_SAVING
+        return (not needs_one or self._snapshots.free > 1) and super().has_room(seq, match, spare)
+
+    def admit(self, seq: Sequence, match: Match) -> None:
+        super().admit(seq, match)
+        self._source = source = self._latest(seq, match.start)
+        wanted = {*self._branches.pop(seq, []), self._turn(seq)}
+        later_turn = source is not None and self._for_turn[source]
+        if not later_turn:  # What two have shared, more may.
+            wanted.add(match.length)
+        self._planned = []
+        for at in sorted(wanted):
+            if at >= (self._planned or [match.start])[-1] + LEAST_SAVING:
+                self._planned.append(at)
+        if source:
+            self._snapshots.hold([source])
+            self._used.append((source, later_turn and bool(self._planned)))
+
+    def prefill(self, seq: Sequence, stop: int) -> int:
+        assert seq.slot is not None
+        first, start = self._runs.pop(), seq.cached
+        updates = np.full((stop - start, 3), NONE, np.int64)
+        updates[:, 0] = range(first, first + len(updates))
+        updates[0, 1], updates[-1, 2] = seq.slot if start else ZEROS, seq.slot
+        self._runs.append(first)
+        if source := self._source:
+            updates[0, 1], self._source = self._slots + source, None
+            # It must wait for a snapshot from this same step, so it joins that one's run.
+            while self._runs[-1] > self._taken_at.get(source, first):
+                self._runs.pop()
+        while self._planned and self._planned[0] <= stop:
+            at = min(self._planned.pop(0), stop - 1)  # The last token's state goes to the slot.
+            if at > start and self._snapshots.free:
+                updates[at - start - 1, 2] = self._slots + self._snapshot(seq, at, first - start)
+        self._updates.append(updates)
+        self._runs.append(first + len(updates))
+        return stop
+
+    def annotate(self, step: Step) -> None:
+        if self._updates:
+            step.batch.updates = np.concatenate(self._updates).ravel()
+            step.batch.update_starts = np.array(self._runs, np.int64)
+            for snapshot, spent in self._used:
+                self._snapshots.let_go([snapshot], spent=spent)
+            self._updates, self._runs, self._taken_at, self._used = [], [0], {}, []
+
+    def _resumable(self, seq: Sequence, pages: list[int], length: int) -> int:
+        snapshot = self._latest(seq, length)
+        return len(self._tokens[snapshot]) // 4 if snapshot else 0
+
+    def _latest(self, seq: Sequence, length: int) -> int | None:
+        tokens = _key(seq.tokens()[:length])
+        usable = (number for number, key in self._tokens.items() if tokens.startswith(key))
+        return max(usable, key=lambda number: len(self._tokens[number]), default=None)
+
+    def _turn(self, seq: Sequence) -> int:
+        """Not the response's end: templates rewrite it, and the device may have run past it."""
+        awaits = self._expects_turns and not seq.targets
+        return len(seq.request.prompt_ids) - TEMPLATE_TAIL if awaits else 0
+
+    def _snapshot(self, seq: Sequence, at: int, offset: int) -> int:
+        if self._expects_turns:
+            self._snapshots.resident = self._snapshots.size
+        number = self._snapshots.take()
+        self._tokens[number], self._taken_at[number] = _key(seq.tokens()[:at]), offset + at - 1
+        self._for_turn[number] = at == self._turn(seq)
+        self._used.append((number, False))
+        return number
+
+
+def _key(tokens: abc.Sequence[int]) -> bytes:
+    return np.array(tokens, np.int32).tobytes()

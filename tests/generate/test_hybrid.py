@@ -1,0 +1,175 @@
+"""Qwen3.5's states and sliding windows, beyond the cases in `test_families.py`."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from evalharness.checkpoint.architecture import DeltaNet
+from evalharness.checkpoint.support import native_gap
+from evalharness.errors import UserError
+from evalharness.generate.backends.choice import run_to_end
+from evalharness.generate.kernels.plain import Kernels
+from evalharness.generate.kernels.plain_delta import DeltaWeights, States
+from evalharness.generate.requests import Continuation, Request, Sampling
+from evalharness.generate.sequences import Sequence
+from evalharness.generate.step import Batch, decode_step, pack
+from evalharness.generate.updates import NONE, ZEROS, Updates, accepted_updates, plan_updates
+from tests.backends.test_adapters import assert_matches, train
+from tests.generate.backends import fast_kernels, one_layer
+from tests.generate.models import (
+    DEVICE,
+    OTHER_FAMILIES,
+    VOCAB,
+    engine_for,
+    generate,
+    random_prompts,
+    save_random_checkpoint,
+)
+from tests.generate.test_families import HEADER, TAILS, altered, assert_equals_transformers
+from tests.generate.trees import with_trees
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice to trainers
+
+MIXER = DeltaNet(key_heads=1, value_heads=2, key_dim=64, value_dim=128, taps=4)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return {
+        family: save_random_checkpoint(family, tmp_path_factory.mktemp(family))
+        for family in ("qwen3_5_text", "olmo3", "mistral")
+    }
+
+
+class Rule:
+    """One layer on random inputs."""
+
+    def __init__(self, backend, dtype, tokens):
+        device, shape = torch.device("cpu" if backend == "numba" else DEVICE), one_layer(*[64] * 5)
+        shape = replace(shape, layers=(replace(shape.layers[0], mixer=MIXER),))
+        self.kernels = Kernels(shape, device, dtype)
+        if backend != "plain":
+            self.kernels = fast_kernels(backend, shape, device, dtype)
+        torch.manual_seed(0)
+        self.x = torch.randn(tokens, MIXER.channels + 2 * 130).to(device, dtype)
+        drawn = torch.randn(2, 4, 256), torch.rand(2) / 2, torch.randn(2), torch.randn(128)
+        self.weights = DeltaWeights(*(each.to(device) for each in drawn), 1e-6)
+        self.states: States = self.kernels.new_cache(1, 1, 4)[0]
+
+    def __call__(self, table, starts):
+        updates = Updates(*(torch.as_tensor(each).to(self.x.device) for each in (table, starts)))
+        return self.kernels.delta_rule(MIXER, self.x, self.weights, updates, self.states).clone()
+
+    def alone(self, tokens):
+        """The last one's output."""
+        table = [[token, NONE if i else ZEROS, NONE] for i, token in enumerate(tokens)]
+        return self(table, [0, len(table)])[tokens[-1]]
+
+
+@pytest.mark.parametrize("backend", ["numba", "triton"])
+def test_the_kernels_equal_their_plain_twin(backend):
+    # A prompt with a snapshot, a branch from it, a run of no tokens, and another prompt.
+    table = [[0, ZEROS, NONE], [1, NONE, 3], [2, NONE, 1], [3, 3, NONE], [4, NONE, 2]]
+    table += [[5, ZEROS, 0]]
+    fast, plain = (
+        [rule(table, [0, 5, 5, 6]), rule([[i, i, i] for i in range(4)], range(5))[:4]]
+        for rule in (Rule(each, torch.float32, 6) for each in (backend, "plain"))
+    )
+    torch.testing.assert_close(fast, plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["numba", "triton"])
+def test_a_tree_and_its_accepted_path_have_the_bits_of_a_prompt(backend):
+    rule = Rule(backend, torch.bfloat16, 10)
+    rule([[8, ZEROS, 1], [8, ZEROS, 2]], [0, 2])
+    rows = [Sequence(0, Request([1, 1], 9), 99) for _ in range(2)]
+    for slot, seq in enumerate(rows, 1):
+        seq.slot, seq.pages, seq.cached = slot, [slot], 1
+    batch = with_trees(decode_step(rows, 2).batch, [[0, 1, 0, 1, 4], [None]])
+    packed, spans = pack(replace(batch, batch_slots=[1] * 6 + [2] * 2))
+    batch = Batch(*(torch.from_numpy(packed[span]) for span in spans))
+
+    out = rule(*plan_updates(batch))
+    for path in ([0, 1, 2], [0, 3], [0, 1, 4, 5], [6]):
+        assert torch.equal(out[path[-1]], rule.alone([8, *path]))
+    assert out[:8].isfinite().all()
+    rule(*accepted_updates(batch, torch.tensor([4, 6])))
+    for slot, path in ((1, [0, 1, 4]), (2, [6])):
+        assert torch.equal(rule([[9, slot, NONE]], [0, 1])[9], rule.alone([8, *path, 9]))
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "olmo3"])
+def test_the_same_bits_however_a_sequence_is_resumed(saved, family):
+    folder, looping = saved[family], Sampling(frequency_penalty=-5.0)  # so that drafts are kept
+    prompts = [HEADER + TAILS[0], HEADER + TAILS[1], HEADER + TAILS[1], TAILS[0]]
+    requests = [Request(prompt, 110, sampling=looping, expects_turn=True) for prompt in prompts]
+    choices = [Continuation(HEADER, tail) for tail in TAILS]
+    alone, scores = [], []
+    for request in requests:
+        generate(folder, [request], logits=alone, dtype="bfloat16", speculate=False)
+    for choice in choices:
+        with engine_for(folder, dtype="bfloat16") as engine:
+            scores.append(run_to_end(engine, [choice])[0].log_probability)
+
+    for settings in ({}, {"cache_tokens": 448}):
+        with engine_for(folder, dtype="bfloat16", **settings) as engine:
+            engine.open().kernels.prefill_tokens = 77
+            seen = [[] for _ in range(8)]
+            engine.on_logits = lambda index, step, seen=seen: seen[index].append(step)
+            response = run_to_end(engine, requests)[0].token_ids
+            assert [each.log_probability for each in run_to_end(engine, choices)] == scores
+            continued = replace(requests[0], generated_ids=response[:50])
+            run_to_end(engine, [continued, Request([*prompts[0], *response[:70]], 1)])
+        expected = [*alone, alone[0][50:], alone[0][70:71]]
+        for ours, exact in zip(filter(None, seen), expected, strict=True):
+            assert torch.equal(torch.stack(ours), exact)
+
+
+@pytest.mark.parametrize("kernels", ["fast", "plain"])
+@pytest.mark.parametrize("family", ["mistral", "olmo3"])
+def test_a_long_row_fits_a_cache_that_could_not_hold_it_whole(saved, family, kernels):
+    prompts = random_prompts([700])
+    assert_equals_transformers(saved[family], prompts, 140, kernels=kernels, cache_tokens=576)
+
+
+def test_the_full_layers_still_limit_a_row(saved):
+    with pytest.raises(UserError, match="may reach 1,001 tokens"):
+        generate(saved["olmo3"], [Request([1] * 1000, 1)], cache_tokens=576)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_moe"])
+def test_the_text_side_of_a_published_checkpoint(tmp_path, family):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": VOCAB}
+    published = {"attn_output_gate": True, "mamba_ssm_dtype": "float32", "mlp_only_layers": []}
+    published |= {"mtp_num_hidden_layers": 1, "output_gate_type": "swish"}
+    rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
+    rope |= {"mrope_interleaved": True, "mrope_section": [3, 3, 2]}
+    text = OTHER_FAMILIES[f"{family}_text"] | sizes | published
+    text |= {"rope_parameters": rope, "initializer_range": 0.1}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1}
+    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=vision)
+    whole = transformers.AutoModelForImageTextToText.from_config(config)
+    whole.save_pretrained(folder := tmp_path / "base")
+    weights = load_file(path := folder / "model.safetensors") | {"mtp.fc.weight": torch.ones(2)}
+    save_file({name: each.clone() for name, each in weights.items()}, path, {"format": "pt"})
+    assert_equals_transformers(folder)
+    model = train(folder, tmp_path / "lora", target_modules="all-linear")
+    assert_matches(model, folder, tmp_path / "lora", "native")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"linear_conv_kernel_dim": 3},
+        {"attn_output_gate": False},
+        {"output_gate_type": "sigmoid"},
+        {"mamba_ssm_dtype": "bfloat16"},
+        {"hidden_act": "gelu"},
+    ],
+)
+def test_a_setting_that_we_lack_goes_to_transformers(saved, tmp_path, changes):
+    [(name, value)] = changes.items()
+    assert native_gap(altered(saved["qwen3_5_text"], tmp_path, **changes)) == f"{name}={value}"
