@@ -90,10 +90,12 @@ class Model:
             elif moves and shape.mixer.cache.heads:
                 moves[bool(shape.mixer.cache.window)](kept)
 
-    def logits(self, states: Tensor) -> Tensor:
+    def logits(self, states: Tensor, only_highest: bool = False) -> Tensor:
         shape = self.kernels.shape
         if shape.logit_scale != 1:
             states = states * shape.logit_scale
+        if only_highest and not shape.logit_cap:  # A cap can round a lower logit up to a tie.
+            return self.kernels.highest_of_linear(states, self.weights.head)
         logits = self.kernels.linear(states, self.weights.head)
         return self.kernels.cap(logits, shape.logit_cap) if shape.logit_cap else logits
 

@@ -119,6 +119,10 @@ class Kernels:
     def embed(self, embedding: Tensor, token_ids: Tensor) -> Tensor:
         return embedding.index_select(0, token_ids)
 
+    def highest_of_linear(self, x: Tensor, head: Linear) -> Tensor:
+        """The head's logits, of which a twin may give any but the highest as minus infinity."""
+        return self.linear(x, head)
+
     def add_norm(self, update: Tensor, residual: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:
         """The normalised sum, and the sum."""
         residual = residual.add(update, alpha=self.shape.residual_scale)
