@@ -37,7 +37,9 @@ def browser_seconds(path: Path) -> list[float]:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
         inert = browser.new_page(java_script_enabled=False)
         started = time.perf_counter()
         inert.goto(path.as_uri())

@@ -1,17 +1,20 @@
 """python -m evalharness.report: compare runs or sweeps."""
 
+import gc
+
 from evalharness.cli.command import Command
 from evalharness.report.settings import ReportConfig
 
 HELP = """
 Compare finished runs, and say which differences are real. No model is loaded.
 
-  python -m evalharness.report inputs=[runs/before,runs/after]
-  python -m evalharness.report inputs=[runs/my-sweep]
-  python -m evalharness.report 'inputs=[runs/*gsm8k*]' out=gsm8k-report
+  evalharness report inputs=[runs/before,runs/after]
+  evalharness report inputs=[runs/my-sweep]
+  evalharness report 'inputs=[runs/*gsm8k*]' out=gsm8k-report
 
 It prints a table, and writes it as table.md, table.csv and table.tex, with comparison.json and
-report.html (one file, which works offline). Runs are paired on the problems that they share.
+report.html (one file, which works offline). Runs are paired on the problems that they share,
+and the checkpoints of a training run make a curve.
 
 Keys:
   inputs   run folders, or folders that hold runs, such as a sweep's; * matches any name
@@ -31,4 +34,5 @@ def report(config: ReportConfig) -> None:
 
 
 def main() -> None:
+    gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
     COMMAND.main(report)

@@ -13,7 +13,7 @@ from evalharness.stats.paired import compare_scores, pairing_key
 from evalharness.stats.scores import ACCURACY, Estimate, problem_scores, weighted_estimate
 
 
-def problem_key(sample: Sample) -> Hashable:
+def _problem_key(sample: Sample) -> Hashable:
     return pairing_key(sample) or sample["id"]
 
 
@@ -23,7 +23,7 @@ class Average:
     def __init__(self, entries: Sequence[Entry]) -> None:
         totals: dict[Hashable, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         for place, entry in enumerate(entries):
-            scores = problem_scores(entry.run.samples, key=problem_key)
+            scores = problem_scores(entry.run.samples, key=_problem_key)
             size = len(scores)
             weight, unbiased = 1 / (len(entries) * size), math.sqrt(size / max(size - 1, 1))
             for key, (score, _) in scores.items():

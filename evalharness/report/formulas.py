@@ -96,5 +96,6 @@ def _source(written: str) -> tuple[str, bool]:
 
 def _as_meant(source: str) -> str:
     for pattern, replacement in _AS_MEANT:
-        source = pattern.sub(replacement, source)
+        if pattern.search(source):  # It seldom does, and costs a third of a substitution.
+            source = pattern.sub(replacement, source)
     return source

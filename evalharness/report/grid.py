@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from evalharness.report.average import Average, problem_key, tied_with_highest
+from evalharness.report.average import Average, tied_with_highest
 from evalharness.report.labels import parts_of
 from evalharness.report.standings import Entry, Section, Standings, leader, shared_caveats
 from evalharness.stats.scores import Estimate, natural_order
@@ -126,13 +126,12 @@ def _step_order(row: GridRow) -> tuple[object, ...]:
 
 def _column(title: str, entries: dict[str, Entry]) -> GridColumn:
     first, shared = leader(entries.values()), shared_caveats(list(entries.values()))
-    asked = set(map(problem_key, first.run.samples))
     full = [
         entry
         for entry in entries.values()
         if entry.finished
         and entry.score.problems == first.score.problems
-        and asked == set(map(problem_key, entry.run.samples))
+        and entry.problems == first.problems
     ]
     rivals = {entry: first.against.get(entry.number) for entry in full if entry is not first}
     top = []

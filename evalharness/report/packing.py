@@ -119,7 +119,7 @@ def _index(
             problem_number(entry, row),
             [group_label(row.get(facet)) for facet in facets],
             is_cut_off(row),
-            *(row.get(column) for column in _SHOWN),
+            *map(row.get, _SHOWN),
         ]
         for place, entry in enumerate(entries)
         for row in entry.run.samples

@@ -54,6 +54,11 @@ class Entry:
     def dataset(self) -> str:
         return str(self.run.summary.get("dataset") or "graded file")
 
+    @cached_property
+    def problems(self) -> set[Hashable]:
+        """Those that can be paired."""
+        return set(map(pairing_key, self.run.samples)) - {None}
+
     @property
     def dropped(self) -> bool:
         """Whether a race stopped it."""
@@ -266,7 +271,7 @@ def _linked(entries: list[Entry]) -> Iterator[list[Entry]]:
 
     def problems(entry: Entry) -> list[Hashable]:
         way = entry.scoring, entry.measure.lower_is_better
-        return [(way, key) for key in set(map(pairing_key, entry.run.samples)) if key]
+        return [(way, key) for key in entry.problems]
 
     holders = defaultdict(list)
     for entry in entries:

@@ -14,7 +14,9 @@ from evalharness.core.text import printable
 
 _GAP = 2  # columns of the terminal between those of a table
 _UNLIMITED = 10_000
-_FIGURE = re.compile(r"\S+ ± \S+|\[\S+, \S+\]")  # an error or an interval, which stays on one line
+_FIGURE = re.compile(
+    r"\S+ ± ?\S+|\S+% (?:cut off|no answer)|\[\S+, \S+\]"
+)  # Each stays on one line.
 
 
 def print_table(

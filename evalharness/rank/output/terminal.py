@@ -88,7 +88,8 @@ def _print_table(ranking: Ranking) -> None:
 
 
 def _score(cell: BenchmarkScore, column: Column) -> str:
-    lost = figures.lost_shares(cell).split(", ") if cell.truncated or cell.no_answer else []
+    shares = {"cut off": cell.truncated, "no answer": cell.no_answer}
+    lost = [f"{share:.1%} {name}" for name, share in shares.items() if share]
     return "\n".join([_marked(figures.score(cell, column), cell.flags), *lost])
 
 
