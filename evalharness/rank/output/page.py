@@ -23,13 +23,13 @@ def write_ranking_page(folder: Path, ranking: Ranking, runs: Path | None) -> Non
         name=folder.resolve().name,
         ranking=ranking,
         figures=figures,
-        entry_of=entries,
-        too_many=runs and ranking.ranked and not entries,
+        entry_of=entries or {},
+        too_many=entries is None,
         **(browser_values(list(entries.values())) if entries else {}),
     )
 
 
-def _entries(ranking: Ranking, root: Path) -> dict[str, Entry]:
+def _entries(ranking: Ranking, root: Path) -> dict[str, Entry] | None:
     """By their folders. None, if there are too many samples."""
     labels = {
         cell.runs[0]: " · ".join([candidate.name, *[name] * (len(ranking.columns) > 1)])
@@ -41,11 +41,12 @@ def _entries(ranking: Ranking, root: Path) -> dict[str, Entry]:
     for folder in labels:
         samples += sum(read_summary(root / folder)["outcomes"].values())
         if samples > MAX_SAMPLES:
-            return {}
+            return None
     entries: dict[str, Entry] = {}
     for folder, label in labels.items():
         run = read_run(root / folder, without=BULKY)
-        if score := mean_score(run.samples, measure_of(run.summary)):
+        score = mean_score(run.samples, measure_of(run.summary))
+        if score and {"gold", "outcome"} <= run.samples[0].keys():  # A ranking needs neither.
             shares = outcome_shares(run.samples)
             entries[folder] = Entry(len(entries) + 1, label, label, run, score, shares)
     return entries

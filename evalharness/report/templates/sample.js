@@ -102,7 +102,7 @@ async function responsePanel(sample, pattern) {
     tokens(sample),
     sample.finish_reason && `ended by ${sample.finish_reason}`,
   ]);
-  const answer = sample.answer === null ? [] : [muted(" Answer "), richAnswer(sample.answer, pattern), muted(" ·")];
+  const answer = sample.answer === null ? [] : [muted(" Answer "), richAnswer(sample.answer, pattern), muted(facts && " ·")];
   const node = element("div", "", element("div", "text", sampleBadge(sample), ...answer, muted(` ${facts}`)));
   const choices = panels.filter(({ kind }) => kind === "choice");
   const hasTurns = panels.some(({ kind }) => kind === "reply");
