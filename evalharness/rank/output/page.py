@@ -20,7 +20,6 @@ def write_ranking_page(folder: Path, ranking: Ranking, runs: Path | None) -> Non
     write_page(
         folder,
         Path(__file__).with_name("ranking.html"),
-        name=folder.resolve().name,
         ranking=ranking,
         figures=figures,
         entry_of=entries or {},
