@@ -67,10 +67,6 @@ def checked(model: Model, runner: NewRunner, setting: str) -> Model:
     return Model(model.weights, kernels)
 
 
-def warm_up_and_check(model: Model, runner: NewRunner, setting: str) -> str | None:
-    return _fault(model, _results_fault, runner, setting)
-
-
 def logit_error(logits: Tensor, reference: Tensor) -> float:
     """Relative error, leaving out each row's mean, which no probability depends on."""
     logits, reference = (x.float() - x.float().mean(-1, keepdim=True) for x in (logits, reference))
@@ -137,7 +133,7 @@ def _results_fault(runner: Runner) -> str | None:
     expected = plain_model.kernels.log_probabilities(fast, tokens)
     if not (scores - expected).abs().max() <= TOLERANCE[kernels.dtype] * fast.float().std():
         return "gave likelihoods that their own logits do not"
-    if not getattr(kernels, "same_bits", False):
+    if not kernels.same_bits:
         return None
 
     if not torch.equal(fast, torch.cat([_logits(runner, [each])[1] for each in requests])):

@@ -127,6 +127,15 @@ def test_a_shared_prefix_is_read_once_and_changes_no_bit(kernels):
     assert kernels.attention(MIXER, on_device(step)).keys_read() == 600 - 8
 
 
+def test_the_older_attention(kernels):
+    older = fast_kernels("older", SHAPE, kernels.device, kernels.dtype)
+    rows = scattered_rows([65, 1, 300])
+    cache, chunks = random_cache(kernels, rows), [Chunk(rows[0], 60, 65), Chunk(rows[2], 299, 300)]
+    for mixer in (MIXER, replace(MIXER, window=65)):
+        attend(older, decode_step(rows, 4), queries_for(kernels, 4), cache, mixer)
+        attend(older, prefill_step(chunks), queries_for(kernels, 6), cache, mixer)
+
+
 def test_a_sink_takes_its_share_of_the_softmax(kernels):
     rows = scattered_rows([40])
     cache, batch = random_cache(kernels, rows), on_device(decode_step(rows, 1))

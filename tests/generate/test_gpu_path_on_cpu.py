@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
+from torch import Tensor
 
 from evalharness.checkpoint.families import read_architecture
 from evalharness.errors import UserError
@@ -190,6 +192,85 @@ def test_a_kernel_that_raises_gives_way_to_plain_torch(gpu_path, monkeypatch, tm
 
     folder = save_random_checkpoint("granitemoe", tmp_path / "model")
     assert "no kernel image" in slow_path_with(Faulty, folder, monkeypatch)
+
+
+class Promising(Kernels):
+    """Plain torch, summed in float64, so that its bits do not depend on the batch."""
+
+    same_bits = True
+
+    def linear(self, x, linear):
+        return (x.double() @ linear.weight.double().T).float()
+
+    def attention(self, shape, batch):
+        attend = super().attention(shape, batch)
+        return lambda x, cache: attend(x.double(), cache._make(map(Tensor.double, cache))).float()
+
+    def fallback(self):
+        return Kernels(self.shape, self.device, self.dtype)
+
+
+def nudged(x, wanted):
+    return x * (1 + 2**-20 * wanted)
+
+
+class ByRows(Promising):
+    def add_norm(self, update, residual, norm):
+        return super().add_norm(nudged(update, len(update) == 1), residual, norm)
+
+
+class ByKindOfStep(Promising):
+    def attention(self, shape, batch):
+        attend = super().attention(shape, batch)
+        return lambda *inputs: nudged(attend(*inputs), batch.decoding)
+
+
+class ByLargeTiles(Promising):
+    def linear(self, x, linear):
+        return nudged(super().linear(x, linear), len(x) > 64)
+
+
+class WrongLikelihoods(Promising):
+    def log_probabilities(self, logits, targets):
+        return super().log_probabilities(logits, targets.flip(0))
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [
+        (ByRows, "other bits alone than in a batch"),
+        (ByKindOfStep, "other bits in prefill than in decoding"),
+        (ByLargeTiles, "other bits beside more tokens"),
+        (WrongLikelihoods, "likelihoods that their own logits do not"),
+    ],
+)
+def test_kernels_that_break_their_promise_give_way_to_the_older(tiny, monkeypatch, kind, fault):
+    slow_path = slow_path_with(kind, tiny, monkeypatch)
+    assert fault in slow_path
+    assert "on older kernels" in slow_path
+
+
+def test_older_kernels_that_fail_too_give_way_to_plain_torch(tiny, monkeypatch):
+    class Faulty(ByRows):
+        def fallback(self):
+            return WrongLikelihoods(self.shape, self.device, self.dtype)
+
+    assert "in plain torch" in slow_path_with(Faulty, tiny, monkeypatch)
+
+
+def test_kernels_that_crash_the_card_are_not_tried_again(tiny, monkeypatch):
+    class Faulty(Promising):
+        def gate(self, gate_up):
+            raise RuntimeError("an illegal memory access")
+
+    monkeypatch.setattr(parity, "_still_works", lambda _: False)
+    with pytest.raises(UserError, match="The next run will use slower ones"):
+        slow_path_with(Faulty, tiny, monkeypatch)
+    assert "on older kernels" in slow_path_with(Faulty, tiny, monkeypatch)
+
+
+def test_the_older_kernels_pass_the_check(tiny, monkeypatch):
+    assert not slow_path_with(partial(fast_kernels, "older"), tiny, monkeypatch)
 
 
 # sm_80's are given the shared memory of its smallest kin, an A10 or RTX 3090.

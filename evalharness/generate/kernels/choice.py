@@ -22,19 +22,16 @@ def choose_kernels(shape: Architecture, settings: EngineSettings) -> Kernels:
     kernels = Kernels(shape, device, dtype)
     if settings.kernels == "fast":
         fast = _fast_kernels(shape, device, dtype)
-        kernels = slow_kernels(kernels, fast) if isinstance(fast, str) else fast
+        if isinstance(fast, str):
+            kernels.slow_path = f"This runs in plain torch, which is slower: {fast}."
+        else:
+            kernels = fast
     kernels.speculative &= settings.speculate
     if settings.compile:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
         for name in ("add_norm", "gate"):
             twin = partial(getattr(Kernels, name), Kernels(shape, device, dtype))
             setattr(kernels, name, _compiled(twin))
-    return kernels
-
-
-def slow_kernels(like: Kernels, obstacle: str) -> Kernels:
-    kernels = Kernels(like.shape, like.device, like.dtype)
-    kernels.slow_path = f"This runs in plain torch, which is slower: {obstacle}."
     return kernels
 
 

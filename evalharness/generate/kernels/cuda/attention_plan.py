@@ -49,8 +49,11 @@ class Tile(NamedTuple):
         sharing, dim = next_power_of_2(shape.heads // shape.kv_heads), shape.head_dim
         if dtype == torch.float32:
             return cls(max(16, sharing), 32 if dim <= 64 else 16, 4 if dim <= 128 else 8, 1)
-        if dim <= 128:
-            return cls(max(64, sharing), 64, 4, 5 if card.shared_memory >= 160_000 else 3)
+        if dim <= 128:  # Two programs must fit in a multiprocessor's shared memory.
+            room = card.shared_memory
+            return cls(
+                max(64, sharing), 64 if room > 230_000 else 32, 4, 5 if room > 160_000 else 3
+            )
         return cls(max(16, sharing), 8192 // dim, 4 if dim <= 256 else 8, 5)
 
 
