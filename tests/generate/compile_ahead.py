@@ -18,10 +18,11 @@ from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from evalharness.checkpoint.architecture import Experts
+from evalharness.checkpoint.architecture import ClampedExperts, Experts
 from evalharness.generate.kernels.cuda.card import Card
 from evalharness.generate.kernels.cuda.kernels import CudaKernels
 from evalharness.generate.kernels.cuda.older import OlderKernels
+from evalharness.generate.kernels.mxfp4 import Packed
 from evalharness.generate.kernels.plain import History, Linear, Norm
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
@@ -38,7 +39,9 @@ def compile_instead(kernel, *arguments, grid, warmup, **named):
             Path(folder, "k.ptx").write_text(ptx)
             target = re.search(r"\.target (\w+)", ptx)[1]
             command = [knobs.nvidia.ptxas.path, "-v", "--gpu-name", target, "k.ptx"]
-            notes = subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
+            notes = subprocess.check_output(
+                command, cwd=folder, stderr=subprocess.STDOUT, text=True
+            )
     facts = {
         "kernel": kernel.__name__,
         "binary": compiled.hash,
@@ -119,6 +122,13 @@ def unusual():
     copies, routes = kernels.route(Experts(64, 32, 8, True), x, floats)
     weights = torch.empty(32, 64, 1024, dtype=dtype)
     kernels.combine(kernels.grouped_linear(copies, weights, routes.ends), routes)
+    pairs = torch.empty(32, 64, 512, dtype=torch.uint8)
+    kernels.packed_linear(copies, Packed(pairs, pairs), routes.ends)
+    kernels.clamped_gate(ClampedExperts(512, 32, 8, True, slope=1.702, limit=7.0), x)
+    kernels.cap(x, 30.0)
+    for kv_heads in (0, 1):
+        mixer = replace(*kernels.shape.attentions, head_dim=512, kv_heads=kv_heads, value_norm=True)
+        kernels.rotate_and_store(mixer, x, norm, (floats, floats), ints, kernels.new_cache(2)[0])
     multiply(kernels, 8, 49155, 1024, x)
     attend(kernels, 2, 2, True, floats)
     attend(kernels_for(one_layer(1024, 3072, 16, 1, 512)), 2, 2, True)

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from evalharness.checkpoint.architecture import Architecture, Attention, DeltaNet
-from evalharness.generate.kernels.cuda import delta, layers, sampling
+from evalharness.checkpoint.architecture import Architecture, Attention, ClampedExperts, DeltaNet
+from evalharness.generate.kernels.cuda import delta, layers, packed, sampling
 from evalharness.generate.kernels.cuda.attention_plan import PlannedAttention
 from evalharness.generate.kernels.cuda.card import Card
 from evalharness.generate.kernels.cuda.drafts import draft, moving
 from evalharness.generate.kernels.cuda.products import Products
+from evalharness.generate.kernels.mxfp4 import Packed
 from evalharness.generate.kernels.plain import (
     Attend,
     History,
@@ -79,16 +80,33 @@ class CudaKernels(Kernels):
         normed, added = torch.empty_like(update), torch.empty_like(update)
         tokens, width = update.shape
         inputs = update, residual, norm.weight, normed, added, norm.eps, self.shape.residual_scale
-        layers.add_norm[tokens,](*inputs, **_whole_row(width))
+        layers.add_norm[tokens,](*inputs, **_whole_row(width), **self.card.overlap)
         return normed, added
 
     def normalize(self, x: Tensor, norm: Norm, first: int = 0) -> None:
-        layers.normalize[len(x),](x, *norm, x.stride(0), first, **_whole_row(len(norm.weight)))
+        layers.normalize[len(x),](
+            x, *norm, x.stride(0), first, **_whole_row(len(norm.weight)), **self.card.overlap
+        )
 
     def gate(self, gate_up: Tensor) -> Tensor:
         tokens, width = gate_up.shape[0], gate_up.shape[1] // 2
         out, gelu = gate_up.new_empty(tokens, width), self.shape.activation != "silu"
-        layers.gate[tokens, cdiv(width, 1024)](gate_up, out, gelu, width, BLOCK=1024)
+        layers.gate[tokens, cdiv(width, 1024)](
+            gate_up, out, gelu, width, BLOCK=1024, **self.card.overlap
+        )
+        return out
+
+    def clamped_gate(self, shape: ClampedExperts, gate_up: Tensor) -> Tensor:
+        out = gate_up.new_empty(len(gate_up), shape.width)
+        layers.clamped_gate[len(out), cdiv(shape.width, 1024)](
+            gate_up,
+            out,
+            float(shape.slope),
+            float(shape.limit),
+            shape.width,
+            BLOCK=1024,
+            **self.card.overlap,
+        )
         return out
 
     def prepare_grouped(self, weights: Tensor) -> Tensor:
@@ -97,11 +115,14 @@ class CudaKernels(Kernels):
     def grouped_linear(self, x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
         return self._products.grouped(x, weights, ends)
 
+    def packed_linear(self, x: Tensor, weights: Packed, ends: Tensor) -> Tensor:
+        return packed.packed_linear(x, weights, ends)
+
     def combine(self, x: Tensor, routes: Routes) -> Tensor:
         (tokens, chosen), width = routes.places.shape, x.shape[1]
         out = x.new_empty(tokens, width)
         layers.combine[tokens, cdiv(width, 1024)](
-            x, routes.places, routes.weights, out, chosen, width, BLOCK=1024
+            x, routes.places, routes.weights, out, chosen, width, BLOCK=1024, **self.card.overlap
         )
         return out
 
@@ -127,6 +148,7 @@ class CudaKernels(Kernels):
             **head_sizes(shape),
             VALUE_NORM=shape.value_norm,
             BLOCK=16,
+            **self.card.overlap,
         )
         return queries
 
@@ -137,6 +159,13 @@ class CudaKernels(Kernels):
         self, shape: DeltaNet, x: Tensor, weights: DeltaWeights, updates: Updates, states: States
     ) -> Tensor:
         return delta.delta_rule(shape, x, weights, updates, states)
+
+    def cap(self, logits: Tensor, limit: float) -> Tensor:
+        (rows, vocab), out = logits.shape, torch.empty_like(logits, dtype=torch.float32)
+        layers.cap[rows, cdiv(vocab, 4096)](
+            logits, out, float(limit), vocab, BLOCK=4096, **self.card.overlap
+        )
+        return out
 
     def moving(self, sources: Tensor, targets: Tensor) -> Callable[[LayerCache], None]:
         return moving(sources, targets)
