@@ -54,7 +54,7 @@ class Tile(NamedTuple):
             return cls(
                 max(64, sharing), 64 if room > 230_000 else 32, 4, 5 if room > 160_000 else 3
             )
-        return cls(max(16, sharing), 8192 // dim, 4 if dim <= 256 else 8, 5)
+        return cls(max(32, sharing), 8192 // dim, 4 if dim <= 256 else 8, 5)
 
 
 class PlannedAttention:

@@ -20,7 +20,7 @@ from evalharness.generate.kernels.cuda import overlap
 from evalharness.generate.kernels.cuda.card import Card
 
 BAND = constexpr(8)  # tiles of tokens that run together, so that their inputs stay in the L2 cache
-PREFETCHES = constexpr(1024)  # for each program, of 32 weights each
+PREFETCHES = constexpr(2048)  # for each program, of 32 weights each
 
 
 class Tile(NamedTuple):
@@ -52,7 +52,7 @@ class Products:
         self._card = card
         self._tiles = (FLOAT32_TILE,) if dtype == torch.float32 else TILES
         self._depth = 128 // dtype.itemsize
-        self._enough = card.multiprocessors * 3 // 4  # programs
+        self._enough = card.multiprocessors * 2 // 3  # programs
         # For each tile, the parts that are done. The last one sets it to zero again.
         self._arrivals = torch.zeros(self._enough, dtype=torch.int32, device=device)
 
@@ -89,9 +89,12 @@ class Products:
 
     def _tile(self, tokens: int, outputs: int, parts: int) -> Tile:
         """The largest that fills the card."""
-        # With parts, the largest would have no registers for their total.
-        roomy = self._tiles is TILES and parts == 1 and self._card.shared_memory >= 150_000
-        for tile in (LARGEST, *self._tiles) if roomy else self._tiles:
+        # It has no registers for a total of parts, and its few waves must be nearly full.
+        if self._tiles is TILES and parts == 1 and self._card.shared_memory >= 150_000:
+            programs = cdiv(tokens, LARGEST.rows) * cdiv(outputs, LARGEST.columns)
+            if tokens > 64 and -programs % self._card.multiprocessors <= programs / 6:
+                return LARGEST
+        for tile in self._tiles:
             programs = cdiv(tokens, tile.rows) * cdiv(outputs, tile.columns)
             if tile.columns <= 64:  # Larger tiles would lose more in passing their sums on.
                 programs *= parts
