@@ -92,7 +92,7 @@ class Announcer:
 
     def _show_prompt(self, text: str, ids: Sequence[int], label: str | None) -> None:
         if not text or text in self._prompts:
-            return None
+            return
         if len(self._prompts) == _PROMPTS_SHOWN and not self._all_prompts:
             self._note("There are more prompts, which dry_run=true shows.")
             return

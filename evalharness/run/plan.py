@@ -135,8 +135,8 @@ def by_engine(configs: Mapping[Path, EvaluateConfig]) -> list[list[Path]]:
     for folder, config in configs.items():
         model = config.model
         keys = [getattr(config, key) for key in (*_ENGINE_KEYS, *NOISE_KEYS)]
-        own = repr(model) if model.served else (model.backend, model.trust_remote_code)
-        engine = (own, repr(config.judge), *keys)
+        local = model.backend, model.trust_remote_code, model.tensor_parallel, repr(model.vllm_args)
+        engine = (repr(model) if model.served else local, repr(config.judge), *keys)
         groups.setdefault(model.location, {}).setdefault(engine, []).append(folder)
     return [folders for engines in groups.values() for folders in engines.values()]
 

@@ -320,7 +320,7 @@ def _write_sweep(folder: Path, results: Sequence[CellResult], noise: list[dict[s
 
 def _cell_columns(result: CellResult, run: Run, raced: bool) -> dict[str, Any]:
     """`prompt` is already a sample's text, so the template's name is `prompt_name`."""
-    columns = {
+    columns: dict[str, Any] = {
         "cell": result.folder.name,
         "model": run.summary["model"],
         "dataset": run.summary["dataset"],

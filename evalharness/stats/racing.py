@@ -52,9 +52,9 @@ def standing(
     stakes = np.zeros((len(lows), len(_BETS)))  # as logarithms
     start, end = 0, first_look
     while len(alive) > 1 and end <= _LAST_LOOK * total:
-        if any(len(lows[one]) < end for one in alive):
+        if any(len(lows[one]) < end for one in alive.tolist()):
             return Standing(dropped, end)
-        low, high = (np.array([table[one][:end] for one in alive]) for table in (lows, highs))
+        low, high = (np.array([own[one][:end] for one in alive.tolist()]) for own in (lows, highs))
         odds = _odds(low, high, weights[:end], left[:end])[:, start:]
         stakes[alive] += np.transpose([np.log1p(bet * (odds - 1)).sum(axis=1) for bet in _BETS])
         beaten = np.logaddexp.reduce(stakes[alive], axis=1) >= np.log(len(_BETS) / RISK)
