@@ -13,7 +13,14 @@ from numpy import ndarray
 
 from evalharness.generate.kernels.cpu.jit import inlined, inner, parallel_kernel, scratch
 from evalharness.generate.kernels.cpu.shares import claim, share_out
-from evalharness.generate.kernels.cpu.tiles import LINE, ROWS, multiply_tile, prefetch_pace, spaced
+from evalharness.generate.kernels.cpu.tiles import (
+    LINE,
+    ROWS,
+    multiply_tile,
+    prefetch_pace,
+    six,
+    spaced,
+)
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
     drop_first,
@@ -60,11 +67,6 @@ class _Softmax(NamedTuple):
 
 
 @inlined
-def _six(array: ndarray, i: int) -> tuple:
-    return array[i], array[i + 1], array[i + 2], array[i + 3], array[i + 4], array[i + 5]
-
-
-@inlined
 def _weigh_tile(
     tile: int, count: int, seen: int, scale: float, window: int, softmax: _Softmax
 ) -> None:
@@ -102,11 +104,11 @@ def _visit(
     window: int,
     softmax: _Softmax,
 ) -> None:
-    """One head of one page. Its tiles share the prefetching of the following one."""
+    """One head of one page. Its tiles share the prefetching of its values and the next keys."""
     starts, visible, _, _, mixed, scores, weights = softmax
     words, width, per_word = keys.shape[2], mixed.shape[1], per_word_of(values)
     at, row, pace = here * words * PAGE, PAGE // per_word, prefetch_pace(end - first)
-    ahead = following * words * PAGE
+    next_keys, own_values = following * words * PAGE, at
     value_pace = (pace * min(PAGE, visible[end - 1] - seen) + PAGE - 1) // PAGE
     for tile in range(first, end, ROWS):
         count, held = min(ROWS, end - tile), 0
@@ -114,21 +116,21 @@ def _visit(
             held = max(held, min(PAGE, visible[q] - seen))
         depth = (held + per_word - 1) // per_word
         multiply_tile(
-            queries, _six(starts, tile), count, words, keys, at, 0,
-            values, at + (tile - first) // ROWS * words * value_pace, value_pace, scores, 0, PAGE, False,
+            queries, six(starts, tile), count, words, keys, at, 0,
+            values, own_values, value_pace, scores, 0, PAGE, False,
         )  # fmt: skip
         _weigh_tile(tile, count, seen, scale, window, softmax)
         for i in range(0, width, LANES):
             multiply_tile(
                 weights, spaced(0, row), count, depth,
                 values, at + i // per_word, words,
-                keys, ahead + i // LANES * depth * pace, pace,
+                keys, next_keys + i // LANES * depth * pace, pace,
                 mixed, tile * width + i, width, True,
             )  # fmt: skip
         # A page that is not full takes too few words to fetch a whole one.
         for word in range(width // LANES * depth * pace, words * pace, LINE):
-            prefetch_line(keys, ahead + word)
-        ahead += words * pace
+            prefetch_line(keys, next_keys + word)
+        next_keys, own_values = next_keys + words * pace, own_values + words * value_pace
 
 
 @inner

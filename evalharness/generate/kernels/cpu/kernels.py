@@ -11,10 +11,19 @@ from torch.nn.functional import pad
 
 from evalharness.checkpoint.architecture import Architecture, Attention, DeltaNet, Experts
 from evalharness.generate.hardware import cpu_has
-from evalharness.generate.kernels.cpu import attention, delta, experts, layers, matmul, sampling
+from evalharness.generate.kernels.cpu import (
+    attention,
+    delta,
+    experts,
+    layers,
+    matmul,
+    sampling,
+    screen,
+)
 from evalharness.generate.kernels.cpu.buffers import Buffers, array_of
 from evalharness.generate.kernels.cpu.drafts import draft
 from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD
+from evalharness.generate.kernels.cpu.tiles import MULTIPLIES_BYTES
 from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.kernels.cpu.visits import plan_visits
 from evalharness.generate.kernels.plain import (
@@ -34,6 +43,7 @@ from evalharness.generate.step import Batch
 from evalharness.generate.updates import Updates
 
 LIBRARY_ROWS = 64
+SCREEN_BREAK_EVEN = 0.2  # of the head, multiplied after all
 NO_SINKS = np.empty(0, np.float32)
 
 
@@ -60,6 +70,9 @@ class CpuKernels(Kernels):
         torch.set_num_threads(threads)  # Starting numba's threads resets OpenMP's count.
         # Our product beats oneDNN's in vector registers, but not against AMX's tiles.
         self._own_product = dtype == torch.float32 or not cpu_has("amx-bf16")
+        self._screens = self._own_product and MULTIPLIES_BYTES
+        self._screen: screen.Screen | None = None  # of the head, made at its first greedy step
+        self._screen_credit = 16.0  # whole products of a row that it has saved, and a start
         self._buffers = Buffers(dtype)
         self._float_buffers = Buffers(torch.float32)
         self._int_buffers = Buffers(torch.int32)
@@ -92,6 +105,23 @@ class CpuKernels(Kernels):
         inputs = _arrays(x, *linear)
         out = self._buffers.take("product", len(inputs[0]), len(inputs[2]))
         matmul.multiply(self._threads, *inputs, array_of(out))
+        return out
+
+    def highest_of_linear(self, x: Tensor, head: Linear) -> Tensor:
+        if self._screens and self._screen is None:
+            self._screen = screen.Screen.of(array_of(head.weight), x.shape[1])
+            self._screens = self._screen is not None
+        if self._screen is None:
+            return self.linear(x, head)
+        inputs, panels, bias = _arrays(x, *head)
+        out = self._buffers.take("product", len(inputs), len(panels) * LANES)
+        share = screen.multiply(
+            self._threads, inputs, panels, *self._screen, len(bias), array_of(out)
+        )
+        # Where logits lie close together, as an untrained model's do, it rules out too few.
+        self._screen_credit += len(inputs) * (SCREEN_BREAK_EVEN - share)
+        if self._screen_credit < 0:
+            self._screens, self._screen = False, None
         return out
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:

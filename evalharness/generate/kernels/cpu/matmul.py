@@ -22,21 +22,21 @@ def multiply_panel(
     x: ndarray, first: int, end: int, panels: ndarray, panel: int, bias: ndarray, out: ndarray
 ) -> None:
     depth, width, column = panels.shape[1], out.shape[1], panel * LANES
-    sums = scratch(end - first, LANES, np.float32)
+    sums = scratch(end - first if depth > SLICE else ROWS, LANES, np.float32)
     slices, pace = (depth + SLICE - 1) // SLICE, prefetch_pace(end - first)
     for part in range(slices):
         k = depth * part // slices
         words, at = depth * (part + 1) // slices - k, (panel * depth + k) * LANES
         ahead = at + words * LANES
         for row in range(first, end, ROWS):
-            count = min(ROWS, end - row)
+            count, kept = min(ROWS, end - row), (row - first) * LANES if slices > 1 else 0
             multiply_tile(
                 x, spaced(row * depth + k, depth), count, words, panels, at, 0,
-                panels, ahead, pace, sums, (row - first) * LANES, LANES, part > 0,
+                panels, ahead, pace, sums, kept, LANES, part > 0,
             )  # fmt: skip
             ahead += words * pace
             for i in range(row, row + count if part == slices - 1 else 0):
-                result = load(sums, (i - first) * LANES)
+                result = load(sums, kept + (i - row) * LANES)
                 result = result + load(bias, column) if len(bias) else result
                 store_first(out, i * width + column, result, width - column)
 

@@ -29,6 +29,7 @@ LINE = 16  # words
 # A strip of columns at a time, whose sums fill 24 of AVX-512's or NEON's 32 registers, or 12 of
 # AVX2's 16. LLVM gives NEON two registers for each of ours.
 REGISTER, STRIP = (16, 64) if compiles_for("avx512f") else (8, 16)
+MULTIPLIES_BYTES = compiles_for("avx512vnni" if REGISTER == 16 else "avxvnni")
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), REGISTER), ir.VectorType(I32, REGISTER)
 _COLUMNS = range(0, STRIP, REGISTER)
 _INDEX = types.intp
@@ -46,6 +47,11 @@ def spaced(first: int, stride: int) -> tuple[int, ...]:
     """The starts of a tile's rows, where they lie evenly."""
     fourth = first + 3 * stride
     return first, first + stride, first + 2 * stride, fourth, fourth + stride, fourth + 2 * stride
+
+
+@inlined
+def six(array: Any, i: int) -> tuple[int, ...]:
+    return array[i], array[i + 1], array[i + 2], array[i + 3], array[i + 4], array[i + 5]
 
 
 @primitive(
@@ -164,21 +170,28 @@ def _keep_rolled(module: Any, back_edge: Any) -> None:
 def _add_products(
     builder: Any, element: Any, words: list[Any], columns: list[Any], sums: list[Any]
 ) -> None:
-    """Add each row's word times each column's. Of two bfloat16s, both products are added."""
-    native = element == I16 and compiles_for("avx512bf16")
+    """Add each row's word times each column's: all the products of what the words hold."""
     parts = [lambda v: v]
-    if element == I16 and not native:
+    if element == I16 and not compiles_for("avx512bf16"):
         parts = [lambda v: builder.and_(v, _INTS(-(2**16))), lambda v: builder.shl(v, _INTS(16))]
-    kind = BFLOATS if native else _FLOATS
+        element = ir.FloatType()
     for part in parts:
-        factors = [builder.bitcast(part(builder.bitcast(v, _INTS)), kind) for v in columns]
+        factors = [part(builder.bitcast(column, _INTS)) for column in columns]
         for row, word in enumerate(words):
             single = builder.insert_element(_INTS(None), builder.load(word), I32(0))
-            ours = builder.bitcast(part(builder.shuffle_vector(single, single, _INTS(None))), kind)
-            for theirs, register in zip(factors, sums[row * len(columns) :], strict=False):
-                old = builder.load(register)
-                if native:
-                    new = call(builder, "x86.avx512bf16.dpbf16ps.512", _FLOATS, old, theirs, ours)
-                else:
-                    new = call(builder, f"fmuladd.v{REGISTER}f32", _FLOATS, ours, theirs, old)
-                builder.store(new, register)
+            ours = part(builder.shuffle_vector(single, single, _INTS(None)))
+            for theirs, home in zip(factors, sums[row * len(columns) :], strict=False):
+                builder.store(
+                    _multiply_add(builder, element, builder.load(home), theirs, ours), home
+                )
+
+
+def _multiply_add(builder: Any, element: Any, sums: Any, *factors: Any) -> Any:
+    if element == I16:
+        pairs = [builder.bitcast(factor, BFLOATS) for factor in factors]
+        return call(builder, "x86.avx512bf16.dpbf16ps.512", _FLOATS, sums, *pairs)
+    if element == ir.IntType(8):  # The first factor's bytes are unsigned, and the sums integers.
+        name, sums = f"x86.avx512.vpdpbusd.{32 * REGISTER}", builder.bitcast(sums, _INTS)
+        return builder.bitcast(call(builder, name, _INTS, sums, *factors), _FLOATS)
+    floats = [builder.bitcast(factor, _FLOATS) for factor in factors]
+    return call(builder, f"fmuladd.v{REGISTER}f32", _FLOATS, *floats, sums)

@@ -126,6 +126,11 @@ def load(builder: Any, data: Any, offset: Any) -> Any:
     return builder.load(_pointer(builder, data, offset, _FLOATS), align=4)
 
 
+@primitive(Vector, None, types.intp)
+def load_integers(builder: Any, data: Any, word: Any) -> Any:
+    return builder.sitofp(builder.load(word_pointer(builder, data, word, _INTS), align=4), _FLOATS)
+
+
 @primitive(types.none, None, types.intp, Vector)
 def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     vector = _narrow(builder, vector) if data.type.pointee == I16 else vector
