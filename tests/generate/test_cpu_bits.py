@@ -27,7 +27,8 @@ MIXER = SHAPE.layers[0].mixer
 
 
 @pytest.fixture(params=[torch.bfloat16, torch.float32], ids=["bfloat16", "float32"])
-def twins(request):
+def twins(request, monkeypatch):
+    monkeypatch.setattr(cpu, "cpu_has", lambda feature: False)  # as without AMX
     torch.manual_seed(0)
     arguments = SHAPE, torch.device("cpu"), request.param
     return cpu.CpuKernels(*arguments), Kernels(*arguments)
@@ -110,3 +111,38 @@ def test_a_product_depends_on_neither_the_batch_nor_the_threads(twins, monkeypat
     for threads, count in enumerate([1, 2, 4, 5, 7, 65], 1):
         kernels._threads = threads
         assert torch.equal(kernels.linear(x[-count:], linear), whole[-count:])
+
+
+needs_vnni = pytest.mark.skipif(not cpu.MULTIPLIES_BYTES, reason="the screen needs VNNI")
+
+
+@needs_vnni
+def test_the_screened_head_keeps_the_highest_logit_and_its_ties(twins):
+    kernels = twins[0]
+    weight = random(kernels, 8003, 128) + 1
+    # Near twins, closer than 8 bits can tell apart, and exact ones.
+    weight[4000:4020] = weight[100:120] + 0.01 * random(kernels, 20, 128)
+    weight[:5] = weight[[8000, 8001, 8002, 7000, 6000]]
+    x = weight[[*range(100, 120), 8000, 8001, 8002, 7000, 6000, *range(5)]] - 1
+    x[25], x[26], x[27, 3], x[28, 5], x[29, 7] = -1, 0, torch.nan, torch.inf, 300
+    head = kernels.prepare(weight, None)
+    whole = kernels.linear(x, head).clone()
+
+    screened = kernels.highest_of_linear(x, head)
+
+    assert (whole[25] < 0).all()  # below the zeros that pad the last panel
+    for ours, theirs in zip(kernels.highest(screened), kernels.highest(whole), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
+    assert screened[:25].isinf().float().mean() > 0.9
+
+
+@needs_vnni
+@pytest.mark.parametrize("value", [1.0, torch.nan])
+def test_a_screen_that_rules_nothing_out_is_dropped(twins, value):
+    kernels, x = twins[0], random(twins[0], 30, 128)
+    head = kernels.prepare(torch.full((128, 128), value, dtype=kernels.dtype), None)
+
+    logits = kernels.highest_of_linear(x, head).clone()
+
+    assert not kernels._screen.pays
+    torch.testing.assert_close(logits, kernels.linear(x, head), rtol=0, atol=0, equal_nan=True)

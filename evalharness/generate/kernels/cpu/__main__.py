@@ -18,7 +18,7 @@ from evalharness.generate.weights import read_weights
 
 
 class Ones(Reader):
-    def take(self, name: str, *shape: int, tied_to: str | None = None) -> torch.Tensor:
+    def borrow(self, name: str, *shape: int, tied_to: str | None = None) -> torch.Tensor:
         return torch.ones(shape, dtype=self.kernels.dtype)
 
 

@@ -9,23 +9,24 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from evalharness.checkpoint.architecture import Architecture, Attention, DeltaNet, Experts
-from evalharness.generate.hardware import cpu_has
-from evalharness.generate.kernels.cpu import (
-    attention,
-    delta,
-    experts,
-    layers,
-    matmul,
-    sampling,
-    screen,
+from evalharness.checkpoint.architecture import (
+    Architecture,
+    Attention,
+    ClampedExperts,
+    DeltaNet,
+    Experts,
 )
+from evalharness.generate.hardware import cpu_has
+from evalharness.generate.kernels.cpu import attention, delta, experts, layers, matmul, sampling
 from evalharness.generate.kernels.cpu.buffers import Buffers, array_of
 from evalharness.generate.kernels.cpu.drafts import draft
+from evalharness.generate.kernels.cpu.panels import as_panels, rows_of
+from evalharness.generate.kernels.cpu.screen import Screen
 from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD
 from evalharness.generate.kernels.cpu.tiles import MULTIPLIES_BYTES
 from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.kernels.cpu.visits import plan_visits
+from evalharness.generate.kernels.mxfp4 import Packed
 from evalharness.generate.kernels.plain import (
     Attend,
     Cache,
@@ -43,7 +44,6 @@ from evalharness.generate.step import Batch
 from evalharness.generate.updates import Updates
 
 LIBRARY_ROWS = 64
-SCREEN_BREAK_EVEN = 0.2  # of the head, multiplied after all
 NO_SINKS = np.empty(0, np.float32)
 
 
@@ -70,9 +70,7 @@ class CpuKernels(Kernels):
         torch.set_num_threads(threads)  # Starting numba's threads resets OpenMP's count.
         # Our product beats oneDNN's in vector registers, but not against AMX's tiles.
         self._own_product = dtype == torch.float32 or not cpu_has("amx-bf16")
-        self._screens = self._own_product and MULTIPLIES_BYTES
-        self._screen: screen.Screen | None = None  # of the head, made at its first greedy step
-        self._screen_credit = 16.0  # whole products of a row that it has saved, and a start
+        self._screen: Screen | None = None  # of the head, made at its first greedy step
         self._buffers = Buffers(dtype)
         self._float_buffers = Buffers(torch.float32)
         self._int_buffers = Buffers(torch.int32)
@@ -97,7 +95,7 @@ class CpuKernels(Kernels):
             weight = pad(weight, (0, 0, 0, missing))
         # The bias tells how many outputs are real, and is read in whole vectors.
         bias = weight.new_zeros(outputs) if bias is None else bias
-        return Linear(_panels(weight), pad(bias, (0, missing))[:outputs])
+        return Linear(as_panels(weight.view(torch.int32)), pad(bias, (0, missing))[:outputs])
 
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
         if not self._own_product:
@@ -108,21 +106,23 @@ class CpuKernels(Kernels):
         return out
 
     def highest_of_linear(self, x: Tensor, head: Linear) -> Tensor:
-        if self._screens and self._screen is None:
-            self._screen = screen.Screen.of(array_of(head.weight), x.shape[1])
-            self._screens = self._screen is not None
-        if self._screen is None:
+        if not (self._own_product and MULTIPLIES_BYTES):
             return self.linear(x, head)
         inputs, panels, bias = _arrays(x, *head)
+        self._screen = self._screen or Screen(panels, inputs.shape[1], len(bias))
+        if not self._screen.pays:
+            return self.linear(x, head)
         out = self._buffers.take("product", len(inputs), len(panels) * LANES)
-        share = screen.multiply(
-            self._threads, inputs, panels, *self._screen, len(bias), array_of(out)
-        )
-        # Where logits lie close together, as an untrained model's do, it rules out too few.
-        self._screen_credit += len(inputs) * (SCREEN_BREAK_EVEN - share)
-        if self._screen_credit < 0:
-            self._screens, self._screen = False, None
+        self._screen.multiply(self._threads, inputs, array_of(out))
         return out
+
+    def as_embedding(self, head: Linear) -> Tensor | None:
+        return head.weight if self._own_product else None
+
+    def embed(self, embedding: Tensor, token_ids: Tensor) -> Tensor:
+        if embedding.ndim == 2:
+            return super().embed(embedding, token_ids)
+        return rows_of(embedding, token_ids).view(self.dtype)
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:
         inputs = _arrays(update, residual, norm.weight)
@@ -140,6 +140,13 @@ class CpuKernels(Kernels):
         layers.gate(inputs, self.shape.activation != "silu", array_of(out))
         return out
 
+    def clamped_gate(self, shape: ClampedExperts, gate_up: Tensor) -> Tensor:
+        out = self._buffers.take("gated", len(gate_up), shape.width)
+        layers.clamped_gate(
+            array_of(gate_up), float(shape.slope), float(shape.limit), array_of(out)
+        )
+        return out
+
     def route(self, shape: Experts, x: Tensor, logits: Tensor) -> tuple[Tensor, Routes]:
         tokens, width = array_of(x).shape
         grouped = self._buffers.take("grouped", tokens * shape.chosen, width)
@@ -153,12 +160,20 @@ class CpuKernels(Kernels):
 
     def prepare_grouped(self, weights: Tensor) -> Tensor:
         """Always for our own product, since oneDNN's would take a call for each expert."""
-        return _panels(weights)
+        return as_panels(weights.view(torch.int32))
 
     def grouped_linear(self, x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
         inputs = _arrays(x, weights, ends, self._no_bias)
         out = self._buffers.take("grouped product", len(inputs[0]), inputs[1].shape[1] * LANES)
         experts.multiply(self._threads, *inputs, array_of(out))
+        return out
+
+    def prepare_packed(self, weights: Packed) -> Packed:
+        return Packed(*map(as_panels, weights))
+
+    def packed_linear(self, x: Tensor, weights: Packed, ends: Tensor) -> Tensor:
+        out = self._buffers.take("grouped product", len(x), weights.pairs.shape[1] * LANES)
+        experts.multiply_packed(self._threads, *_arrays(x, *weights, ends, self._no_bias, out))
         return out
 
     def combine(self, x: Tensor, routes: Routes) -> Tensor:
@@ -233,6 +248,12 @@ class CpuKernels(Kernels):
         slots = _arrays(batch.copy_from, batch.copy_to)
         return lambda cache: layers.copy_slots(*slots, *_pages(cache))
 
+    def cap(self, logits: Tensor, limit: float) -> Tensor:
+        padded = _whole_vectors(logits)
+        out = self._float_buffers.take("capped", *padded.shape)
+        layers.cap(array_of(padded), float(limit), array_of(out))
+        return out[:, : logits.shape[1]]
+
     def draft(self, counts: Counts, texts: Texts, wanted: Wanted, trees: Trees) -> None:
         draft(*(tuple(_arrays(*each)) for each in (counts, texts, wanted, trees)))
 
@@ -263,11 +284,6 @@ class CpuKernels(Kernels):
 
 def _arrays(*tensors: Tensor) -> list[ndarray]:
     return list(map(array_of, tensors))
-
-
-def _panels(weight: Tensor) -> Tensor:
-    """[..., outputs, inputs] as [..., outputs / LANES, words, LANES]."""
-    return weight.view(torch.int32).unflatten(-2, (-1, LANES)).mT.contiguous()
 
 
 def _library_product(x: Tensor, linear: Linear) -> Tensor:

@@ -8,9 +8,8 @@ With x = x' + dx and w = w' + dw, where x' and w' are what 8 bits hold,
 x.w - x'.w' = x.dw + dx.w', which is at most |x| |dw| + |dx| |w'|.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+import torch
 from numba import int64, prange
 from numpy import ndarray
 
@@ -20,10 +19,12 @@ from evalharness.generate.kernels.cpu.tiles import ROWS, multiply_tile, prefetch
 from evalharness.generate.kernels.cpu.vectors import (
     LANES,
     fma,
+    higher,
     keep_first,
     largest,
     load,
     load_integers,
+    load_part,
     splat,
     store,
 )
@@ -33,49 +34,53 @@ SUM_ERROR = 2.0**-21  # of |x| |w| for each input: over what float32 loses in bo
 MARGIN = 1.01  # for the rounding of the bound's own terms
 LOGIT_ERROR = 2.0**-7  # over what rounding to bfloat16 may add to a logit
 LONGEST = 1e15  # a vector that is longer, or not finite, gets no bound
-SCALE, LENGTH, ERROR, SHIFT = range(4)
+BREAK_EVEN = 0.2  # the share of the head that may have to be multiplied after all
+SCALE, LENGTH, ERROR, SHIFT = range(4)  # the terms of an output or a row; only rows have a shift
 
 
-class Screen(NamedTuple):
-    panels: ndarray  # [panels, inputs / 4, LANES], a word holding four weights
-    terms: ndarray  # [panels, 3, LANES]: each output's SCALE, LENGTH and ERROR
+class Screen:
+    """A head without a bias, for as long as screening it pays."""
 
-    @classmethod
-    def of(cls, panels: ndarray, inputs: int) -> "Screen | None":
-        screen = cls(
-            np.empty((len(panels), inputs // 4, LANES), np.int32),
-            np.empty((len(panels), 3, LANES), np.float32),
-        )
-        _quantize_panels(panels, *screen)
-        return screen if (screen.terms < LONGEST).all() else None
+    def __init__(self, panels: ndarray, inputs: int, outputs: int) -> None:
+        self._panels, self._outputs = panels, outputs
+        # A word holds four weights. torch aligns its memory, and numpy doesn't.
+        self._packed = torch.empty(len(panels), inputs // 4, LANES, dtype=torch.int32).numpy()
+        self._terms = torch.empty(len(panels), 3, LANES, dtype=torch.float32).numpy()
+        _quantize_panels(panels, self._packed, self._terms)
+        # Rows' whole products that it has saved, and a start.
+        self._credit = 16.0 if (self._terms < LONGEST).all() else 0.0
+
+    @property
+    def pays(self) -> bool:
+        """Not where logits lie close together, as an untrained model's do."""
+        return self._credit > 0
+
+    def multiply(self, threads: int, x: ndarray, out: ndarray) -> None:
+        share = _multiply(threads, x, self._panels, self._packed, self._terms, self._outputs, out)
+        self._credit += len(x) * (BREAK_EVEN - share)
 
 
 @inner
 def _quantize_panel(panel: ndarray, packed: ndarray, terms: ndarray) -> None:
-    inputs = 4 * len(packed)
-    bits = scratch(inputs, LANES, np.int32)
-    weights, top = bits.view(np.float32), np.zeros(LANES, np.float32)
+    inputs, top = 4 * len(packed), splat(1e-15)
+    per_word, bits = inputs // len(panel), scratch(4, LANES, np.int32)
     for k in range(inputs):
-        if len(panel) == inputs:
-            word, shift, mask = k, 0, -1
-        else:
-            word, shift, mask = k // 2, 16 - k % 2 * 16, -(2**16)
-        for lane in range(LANES):
-            bits[k, lane] = panel[word, lane] << shift & mask
-        for lane in range(LANES):
-            top[lane] = max(top[lane], abs(weights[k, lane]))
-    for lane in range(LANES):
-        terms[SCALE, lane] = max(top[lane] / LARGEST, 1e-15)
-    scale, squares, errors, rounder = load(terms, 0), splat(0), splat(0), splat(1.5 * 2**23)
-    for k in range(inputs):
-        weight = load(weights, k * LANES)
-        # Adding `rounder` leaves the nearest whole number in the low bits.
-        store(weights, k * LANES, weight / scale + rounder)
-        error = fma(rounder - load(weights, k * LANES), scale, weight)
-        squares, errors = fma(weight, weight, squares), fma(error, error, errors)
-        for lane in range(LANES):
-            byte = (bits[k, lane] + OFFSET) & 255
-            packed[k // 4, lane] = byte << k % 4 * 8 | (packed[k // 4, lane] if k % 4 else 0)
+        weight = load_part(panel, k // per_word * LANES, k % per_word, per_word)
+        top = higher(top, higher(weight, splat(0) - weight))
+    scale, squares, errors = top / splat(LARGEST), splat(0), splat(0)
+    # Adding this leaves the nearest whole number, made unsigned, in the low bits.
+    rounder, inverse = splat(1.5 * 2**23 + OFFSET), splat(LARGEST) / top
+    for word in range(len(packed)):
+        for k in range(4 * word, 4 * word + 4):
+            weight = load_part(panel, k // per_word * LANES, k % per_word, per_word)
+            rounded = fma(weight, inverse, rounder)
+            error = fma(rounder - rounded, scale, weight)
+            squares, errors = fma(weight, weight, squares), fma(error, error, errors)
+            store(bits, k % 4 * LANES, rounded)
+        for i in range(LANES):
+            low = bits[0, i] & 255 | (bits[1, i] & 255) << 8
+            packed[word, i] = low | (bits[2, i] & 255) << 16 | bits[3, i] << 24
+    store(terms, SCALE * LANES, scale)
     store(terms, LENGTH * LANES, squares)
     store(terms, ERROR * LANES, errors)
     for lane in range(LANES):
@@ -166,7 +171,9 @@ def _multiply_rows(
 def _floor(
     x: ndarray, row: int, bounds: ndarray, panels: ndarray, outputs: int, out: ndarray
 ) -> float:
-    """What a logit must reach to matter: the highest of the most promising panel."""
+    """Start a row. Gives what a logit must reach: the highest of the most promising panel."""
+    for i in range(row * out.shape[1], (row + 1) * out.shape[1], LANES):
+        store(out, i, splat(-np.inf))
     best = 0
     for panel in range(len(bounds)):
         best = panel if bounds[panel, row] > bounds[best, row] else best
@@ -193,9 +200,7 @@ def _multiply_share(
         if panel < 0:
             return multiplied
         for row in range(len(x)):
-            if bounds[panel, row] < floors[row]:
-                store(out, row * out.shape[1] + panel * LANES, splat(-np.inf))
-            else:
+            if not bounds[panel, row] < floors[row]:
                 rows[count], count = row, count + 1
         if count:
             _multiply_rows(x, rows, count, panels, panel, outputs, out)
@@ -203,11 +208,11 @@ def _multiply_share(
 
 
 @parallel_kernel
-def multiply(
+def _multiply(
     threads: int,
     x: ndarray,  # [tokens, inputs]
     panels: ndarray,
-    packed: ndarray,  # and `terms`, the panels' `Screen`
+    packed: ndarray,
     terms: ndarray,
     outputs: int,
     out: ndarray,  # [tokens, whole vectors]: the logits, or minus infinity if not the highest

@@ -131,6 +131,16 @@ def load_integers(builder: Any, data: Any, word: Any) -> Any:
     return builder.sitofp(builder.load(word_pointer(builder, data, word, _INTS), align=4), _FLOATS)
 
 
+@primitive(Vector, None, types.intp, types.int32, types.int32)
+def load_part(builder: Any, data: Any, word: Any, part: Any, per_word: Any) -> Any:
+    """The first or second number of each word, if a word holds two."""
+    words = builder.load(word_pointer(builder, data, word, _INTS), align=4)
+    low, high = builder.shl(words, _INTS(16)), builder.and_(words, _INTS(-(2**16)))
+    halves = builder.select(builder.icmp_signed("==", part, I32(0)), low, high)
+    chosen = builder.select(builder.icmp_signed("==", per_word, I32(1)), words, halves)
+    return builder.bitcast(chosen, _FLOATS)
+
+
 @primitive(types.none, None, types.intp, Vector)
 def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     vector = _narrow(builder, vector) if data.type.pointee == I16 else vector
@@ -183,6 +193,11 @@ def splat(builder: Any, value: Any) -> Any:
 @primitive(Vector, Vector, Vector, Vector)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, f"fmuladd.v{LANES}f32", _FLOATS, a, b, c)
+
+
+@primitive(Vector, Vector, Vector)
+def higher(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 @primitive(types.float32, Vector)
