@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from isal import isal_zlib
+from markupsafe import Markup
 
 from evalharness.core.records import Sample
 from evalharness.report.formulas import FORMULA, Typesetter
@@ -26,6 +27,7 @@ from evalharness.results.run_folder import Run, stream_samples
 from evalharness.stats.paired import pairing_key
 from evalharness.stats.scores import group_label, is_cut_off
 
+PACKING_VERSION = 1  # Raise it with any change: a ranking's snapshot keeps packed samples.
 CHUNK_ROWS = 64
 MAX_CHARACTERS = 400_000_000  # A search holds all the text in the browser's memory.
 
@@ -170,4 +172,4 @@ def _clip(text: str, allowance: int) -> str:
 def _compress(texts: list[str]) -> str:
     """Base 64 holds no character that HTML reads as markup, whatever the model wrote."""
     content = _SEPARATOR.join([text.encode(errors="replace") for text in texts])
-    return base64.b64encode(isal_zlib.compress(content)).decode("ascii")
+    return Markup(base64.b64encode(isal_zlib.compress(content)).decode("ascii"))

@@ -48,7 +48,8 @@ def write_comparison_page(folder: Path, standings: Standings) -> Path:
         single=entries[0] if len(entries) == 1 and not standings.failures else None,
         breakdowns=tables,
         lengths={entry.number: _lengths(entry) for entry in entries},
-        **browser_values(entries, facets, _groups(standings, grid)),
+        entries=entries,
+        browser=browser_values(entries, facets, _groups(standings, grid)),
     )
 
 
@@ -57,14 +58,15 @@ def browser_values(
     facets: Sequence[str] = (),
     groups: Mapping[str, Sequence[Entry]] | None = None,
 ) -> dict[str, Any]:
-    """What samples.html needs. `groups` are sets of runs that can be shown together, by name."""
-    names = shortened([entry.name for entry in entries])
+    """What samples.html needs, as JSON. `groups` are sets of runs that are shown together."""
     return {
-        "entries": entries,
-        "short_names": names,
-        "groups": {name: own for name, own in (groups or {}).items() if len(own) > 1},
-        "facets": facets,
-        "packed": pack_samples(entries, facets),
+        "names": shortened([entry.name for entry in entries]),
+        "groups": {name: _places(own) for name, own in (groups or {}).items() if len(own) > 1},
+        "facets": list(facets),
+        "outcomes": [one for one in OUTCOMES if any(entry.shares[one] for entry in entries)],
+        "cut_off": any(entry.cut_off for entry in entries),
+        "generated": any(entry.generated for entry in entries),
+        **vars(pack_samples(entries, facets)),
     }
 
 

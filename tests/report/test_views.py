@@ -144,7 +144,12 @@ def test_a_ranking_of_our_own_runs_holds_their_samples(page, tmp_path):
     make_ranking(RankConfig([], None, source, out=str(tmp_path / "out")), ())
     shutil.rmtree(tmp_path / "runs")
 
-    page.goto((tmp_path / "out/report.html").as_uri())
+    source = RegistrySettings("snapshot", str(tmp_path / "out"))
+    make_ranking(RankConfig([], None, source, out=str(tmp_path / "again")), ())
+    first, again = (tmp_path / name / "report.html" for name in ("out", "again"))
+    assert first.read_bytes() == again.read_bytes()
+
+    page.goto(again.as_uri())
     shows(page, "6 samples")
     page.click("#ranked tr:nth-child(3) td a")
     shows(page, "3 samples")

@@ -12,7 +12,7 @@ from evalharness.config.command import to_yaml
 from evalharness.errors import UserError
 from evalharness.rank.output.data import FORMAT_VERSION, ranking_csv, ranking_json
 from evalharness.rank.output.markdown import audit_markdown, ranking_markdown
-from evalharness.rank.output.page import write_ranking_page
+from evalharness.rank.output.page import SAMPLES, ranked_samples, write_ranking_page
 from evalharness.rank.records import AuditRow, Ranking
 from evalharness.rank.settings import RankConfig
 from evalharness.rank.snapshot import FOLDER, Snapshot
@@ -41,13 +41,14 @@ def check_destination(config: RankConfig) -> None:
 
 
 def write_ranking(ranking: Ranking, snapshot: Snapshot, config: RankConfig) -> Path:
+    if samples := ranked_samples(ranking, config):
+        snapshot = dataclasses.replace(snapshot, tables={**snapshot.tables, SAMPLES: [samples]})
     with claimed_folder(config.runs, config.out, ["ranking"], repr(config)) as folder:
         write_text(folder / "config.yaml", to_yaml(config))
         snapshot.write(folder / FOLDER)
         write_text(folder / "audit.md", audit_markdown(ranking))
         _write_audit(folder / "audit.parquet", ranking.audit)
-        runs = Path(config.registry.path or config.runs).expanduser()
-        write_ranking_page(folder, ranking, runs if config.registry.kind == "runs" else None)
+        write_ranking_page(folder, ranking, samples)
         # Last, so that no table is left without the rows that it came from.
         write_json(folder / f"{STEM}.json", ranking_json(ranking))
         write_text(folder / f"{STEM}.csv", ranking_csv(ranking))
