@@ -3,27 +3,30 @@
 import contextlib
 import functools
 import itertools
-import operator
-import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from evalharness.config.command import Cell
 from evalharness.config.evaluate import EvaluateConfig
-from evalharness.config.saved import write_sweep_config
-from evalharness.core.records import Dropped, Sample
+from evalharness.core.records import Sample
 from evalharness.errors import UserError, require
 from evalharness.report import terminal
 from evalharness.report.comparison import print_comparison, write_comparison
 from evalharness.report.labels import short_labels
 from evalharness.report.standings import compare_runs
-from evalharness.results.files import claimed_folder, folder_name, write_json
-from evalharness.results.parquet import join_files
-from evalharness.results.run_folder import FORMAT_VERSION, Run, read_run, read_samples
+from evalharness.results.files import claimed_folder, folder_name
+from evalharness.results.run_folder import Run, read_run
 from evalharness.results.samples import BULKY
-from evalharness.run.announce import Announcer, label_of, settings_of
+from evalharness.run.announce import Announcer, settings_of
+from evalharness.run.cell_results import (
+    CellResult,
+    rounding_noise,
+    show_incomplete,
+    show_noise,
+    write_sweep,
+)
 from evalharness.run.course import make_course
 from evalharness.run.dry_run import dry_run
 from evalharness.run.pipeline import identity, is_worth_resuming, run_all
@@ -32,37 +35,9 @@ from evalharness.run.race import Race
 from evalharness.run.readiness import at_a_glance, lacks, listed, refuse
 from evalharness.run.resources import Resources
 from evalharness.run.trackers import log_runs
-from evalharness.stats.paired import flipped_verdicts
 
 if TYPE_CHECKING:
     from evalharness.run.launcher import Launcher
-
-
-@dataclass
-class CellResult:
-    folder: Path
-    cell: Cell[EvaluateConfig]
-    run: Run | None = None  # without its `BULKY` columns, which stay in its folder
-    error: str | None = None
-    dropped: Dropped | None = None
-
-    @property
-    def done(self) -> bool:
-        """Whether nothing is left to try again."""
-        if self.error or not self.run:
-            return not self.error and bool(self.dropped)
-        summary = self.run.summary
-        return bool(summary["complete"] or self.dropped or self.cell.config.dry_run)
-
-    def fail(self, error: Exception, quiet: bool) -> None:
-        expected = isinstance(error, UserError | OSError)
-        self.error = str(error) if expected else f"{type(error).__name__}: {error}"
-        if not (expected or quiet):
-            terminal.say("".join(traceback.format_exception(error)), stderr=True)
-
-    @property
-    def label(self) -> str:
-        return label_of(self.cell)
 
 
 def run_sweep(
@@ -112,13 +87,13 @@ def run_sweep(
         by_label = {result.label: result.run for result in results if result.run}
         failures = {result.label: result.error for result in results if result.error}
         standings = compare_runs(list(by_label.values()), list(by_label), failures)
-        noise = _noise(results)
+        noise = rounding_noise(results)
         if not quiet:  # First, so that a full disk does not cost the table.
             terminal.say("")
             print_comparison(standings)
-            _show_noise(noise)
-            _show_incomplete(results, folder)
-        _write_sweep(folder, results, noise)
+            show_noise(noise)
+            show_incomplete(results, folder)
+        write_sweep(folder, results, noise)
         write_comparison(folder, standings)
     if not quiet:
         terminal.say(f"Saved in {folder}")
@@ -250,85 +225,3 @@ def _job(result: CellResult) -> str | None:
     with Resources(result.cell.config.runs) as resources:
         _run_here([result], resources, quiet=False)
     return result.error
-
-
-def _noise(results: Sequence[CellResult]) -> list[dict[str, Any]]:
-    """Each cell against the first that differs from it in `NOISE_KEYS` alone."""
-    references: dict[object, tuple[CellResult, Run]] = {}
-    noise = []
-    for result in results:
-        if result.run is None or result.dropped:
-            continue
-        rest = tuple(item for item in result.cell.varied.items() if item[0] not in NOISE_KEYS)
-        reference, run = references.setdefault(rest, (result, result.run))
-        if reference is not result:
-            flipped, samples = flipped_verdicts(run.samples, result.run.samples)
-            before, after = (read_samples(one.folder, ["response"]) for one in (run, result.run))
-            noise.append(
-                {
-                    "cell": result.label,
-                    "against": reference.label,
-                    "samples": samples,
-                    "flipped_verdicts": flipped,
-                    "changed_responses": sum(map(operator.ne, before, after)),
-                }
-            )
-    return noise
-
-
-def _show_noise(noise: Sequence[Mapping[str, Any]]) -> None:
-    line = (
-        "Noise: {flipped_verdicts:,} of {samples:,} verdicts flipped and "
-        "{changed_responses:,} responses changed between {against} and {cell}."
-    )
-    for pair in noise:
-        terminal.say(line.format(**pair))
-
-
-def _show_incomplete(results: Sequence[CellResult], folder: Path) -> None:
-    labels: dict[str, list[str]] = {}
-    for label, result in zip(short_labels([one.label for one in results]), results, strict=True):
-        if result.run and not result.done:
-            labels.setdefault(terminal.why_incomplete(result.run, folder), []).append(label)
-    for why, alike in labels.items():
-        terminal.say(f"{', '.join(alike)}: {why}", style="red")
-
-
-def _write_sweep(folder: Path, results: Sequence[CellResult], noise: list[dict[str, Any]]) -> None:
-    if done := [(result, result.run) for result in results if result.run]:
-        parts = [run.folder / "samples.parquet" for _, run in done]
-        raced = any(result.dropped for result in results)
-        join_files(folder / "sweep.parquet", parts, [_cell_columns(*each, raced) for each in done])
-    cells = [
-        {
-            "folder": result.folder.name,
-            "varied": result.cell.varied,
-            "error": result.error,
-            "complete": bool(result.run and result.run.summary["complete"]),
-            **({"dropped": result.dropped} if result.dropped else {}),
-            "accuracy": result.run and result.run.summary["accuracy"],
-            "stderr": result.run and result.run.summary["stderr"],
-            "metrics": result.run and result.run.summary["metrics"],
-        }
-        for result in results
-    ]
-    write_json(
-        folder / "sweep.json", {"format_version": FORMAT_VERSION, "cells": cells, "noise": noise}
-    )
-    write_sweep_config(folder, {result.folder.name: result.cell for result in results})
-
-
-def _cell_columns(result: CellResult, run: Run, raced: bool) -> dict[str, Any]:
-    """`prompt` is already a sample's text, so the template's name is `prompt_name`."""
-    columns: dict[str, Any] = {
-        "cell": result.folder.name,
-        "model": run.summary["model"],
-        "dataset": run.summary["dataset"],
-        "prompt_name": run.summary["prompt"],
-    }
-    if raced:
-        columns["dropped"] = bool(result.dropped)
-    for key, typed in result.cell.varied.items():
-        if key not in ("model", "dataset", "prompt", "judge"):
-            columns[key.replace(".", "_")] = getattr(result.cell.config, key, typed)
-    return columns
