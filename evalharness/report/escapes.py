@@ -78,7 +78,7 @@ def _latex_letter(found: re.Match[str]) -> str:
     if letter in _GREEK:
         name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
         return f"$\\{name.lower() if letter.islower() else name.title()}$"
-    base, *accents = unicodedata.normalize("NFD", letter)
+    base, *accents = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         base = r"\i" if base == "i" else base
         return f"\\{_ACCENTS[accents[0]]}{{{base}}}"

@@ -206,7 +206,7 @@ def _candidate_parts(entry: Entry) -> list[str]:
 def _keep_models_apart(names: dict[Entry, str]) -> None:
     """A row never holds two models, whose average would be nobody's score."""
     for key, form in {"model": "{}", "step": "step={}", "weights_hash": "@{:.8}"}.items():
-        values = defaultdict(set)
+        values: dict[str, set[object]] = defaultdict(set)
         for entry, name in names.items():
             values[name] |= {entry.run.summary.get(key)} - {None}
         for entry, name in names.items():
