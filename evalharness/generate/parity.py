@@ -177,14 +177,17 @@ def _products_agree(runner: Runner, requests: list[Request]) -> bool:
     for name in ("linear", "grouped_linear", "packed_linear"):
         setattr(kernels, name, partial(noting, getattr(kernels, name)))
     _logits(runner, [replace(each, max_new_tokens=1) for each in requests])
-    for product, x, weight, *more in calls.values():
-        expected = product(x, weight, *more)
-        for count in TOKEN_COUNTS:
-            times = min(count, MOST_VALUES // max(x.shape[1], expected.shape[1])) // len(x) + 1
-            repeated = [times * more[0], *more[1:]] if more else []  # The groups' ends come first.
-            results = product(x.repeat_interleave(times, 0), weight, *repeated)
-            if not (results.unflatten(0, (-1, times)) == expected[:, None]).all():
-                return False
+    with torch.cuda.device_of(runner.model.weights.embedding):  # Triton uses the current card.
+        return all(_agrees_repeated(*call) for call in calls.values())
+
+
+def _agrees_repeated(product: Callable[..., Tensor], x: Tensor, weight: Any, *ends: Tensor) -> bool:
+    expected = product(x, weight, *ends)
+    most = MOST_VALUES // max(x.shape[1], expected.shape[1])
+    for times in {min(count, most) // len(x) + 1 for count in TOKEN_COUNTS}:
+        results = product(x.repeat_interleave(times, 0), weight, *(times * end for end in ends))
+        if not (results.unflatten(0, (-1, times)) == expected[:, None]).all():
+            return False
     return True
 
 
