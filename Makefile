@@ -6,6 +6,7 @@ CARRIED := hydra-core omegaconf antlr4-python3-runtime lark
 # Compiled, so fetched for that machine's Python.
 CARRIED_COMPILED := greenlet isal math-core
 GPU_PYTHON_VERSION ?= 3.12
+TRACES ?= $(or $(EVALHARNESS_SHARED),shared)/datasets/thinking_traces.jsonl
 PYTHONS ?= 3.11 3.12 3.13
 BENCH ?= generation suite interfaces lm_eval instructions code sandbox backends grading store ranking report
 
@@ -78,8 +79,9 @@ wheels: install ## Build into .wheels/ what gpu-check needs on a machine with no
 	$(RUN) pip wheel --quiet --no-deps --constraint requirements.txt --wheel-dir .wheels $(CARRIED)
 	$(RUN) pip download --quiet --no-deps --constraint requirements.txt --dest .wheels \
 		--only-binary :all: --python-version $(GPU_PYTHON_VERSION) $(CARRIED_COMPILED)
+	$(if $(wildcard $(TRACES)),$(RUN) benchmarks.gpu.traces $(TRACES),@echo "Without TRACES=FILE, gpu-check cannot measure drafts.")
 
-gpu-check: ## Parity and speed on a GPU, offline: PYTHON=, PARTS="peers batches 8b reasoning compile"
+gpu-check: ## Right results and speed on a GPU, offline: PYTHON=, PARTS="full bits kernels"
 	@if [ -d .wheels ]; then $(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade \
 		--root-user-action=ignore --target .gpu-site .wheels/*.whl; fi
 	PYTHONPATH=.gpu-site$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -u -m benchmarks.gpu $(PARTS)
