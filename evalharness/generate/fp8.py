@@ -51,12 +51,15 @@ def _scaled(weight: Tensor, scale: Tensor, fp8: Fp8, kernels: Kernels) -> Tensor
         return torch.stack(
             [_scaled(*pair, fp8, kernels) for pair in zip(weight, scale, strict=True)]
         )
+    misfit = f"as {list(weight.shape)}, with scales as {list(scale.shape)}"
+    if weight.ndim != 2:
+        raise ValueError(misfit)
     (rows, columns), grid = weight.shape, (*scale.shape, 1, 1)[: max(2, scale.ndim)]
     for height, width in filter(None, [(rows, columns), (1, columns), fp8.block]):
         if grid == (-(-rows // height), -(-columns // width)):
             break
     else:
-        raise ValueError(f"as {list(weight.shape)}, with scales as {list(scale.shape)}")
+        raise ValueError(misfit)
     factors = scale.to(kernels.device, torch.float32).view(grid)
     if scale.dtype == torch.uint8:  # biased exponents
         factors = (factors - 127).exp2()

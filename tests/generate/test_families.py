@@ -111,6 +111,8 @@ def test_kept_drafts_have_the_logits_of_transformers(saved, family):
     [
         *((family, None) for family in OTHER_FAMILIES),
         ("qwen3_moe", ["experts.down_proj", "gate.weight"]),
+        ("gpt_oss", ["experts.gate_up_proj", "experts.down_proj"]),
+        ("gemma4_text", ["experts.gate_up_proj", "experts.down_proj"]),
         ("granitemoe", ["experts.gate_up_proj", "experts.down_proj", "router.weight"]),
     ],
 )
@@ -152,8 +154,13 @@ def test_a_row_has_the_same_bits_in_any_batch(tmp_path, monkeypatch, family):
     assert all(map(torch.equal, alone, together))
 
 
-def test_experts_in_bfloat16_err_about_as_much_as_in_transformers(saved):
-    folder, logits = saved["granitemoe"], []
+@pytest.mark.parametrize("family", ["granitemoe", "gpt_oss"])
+def test_experts_in_bfloat16_err_about_as_much_as_in_transformers(saved, family):
+    assert_errs_as_transformers_does(saved[family])
+
+
+def assert_errs_as_transformers_does(folder):
+    logits = []
     [response] = generate(folder, [Request(HEADER, 40)], logits=logits, dtype="bfloat16")
     exact = reference_logits(folder, HEADER, response)
     theirs = reference_logits(folder, HEADER, response, torch.bfloat16)
@@ -188,6 +195,7 @@ def test_yarn_also_lengthens_the_context(checkpoints, tmp_path, changes):
     ("family", "without", "changes"),
     [
         ("olmo3", [], {"rope_theta": 5e5, "rope_scaling": YARN}),
+        ("gpt_oss", ["layer_types", "swiglu_alpha"], {}),
         ("mistral", [], {"sliding_window": None}),
         ("mistral", [], {"layer_types": ["full_attention", "sliding_attention"], "head_dim": 96}),
         ("smollm3", ["no_rope_layers", "tie_word_embeddings"], {}),
@@ -207,15 +215,65 @@ def test_configs_as_transformers_4_wrote_them(saved, tmp_path, family, without, 
     assert_equals_transformers(altered(saved[family], tmp_path, without, **changes))
 
 
-def test_the_text_side_of_gemma_3_with_images(tmp_path):
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
-    text = sizes | OTHER_FAMILIES["gemma3_text"] | {"vocab_size": VOCAB, "initializer_range": 0.1}
-    vision = sizes | {"num_attention_heads": 1}
-    config = transformers.AutoConfig.for_model("gemma3", text_config=text, vision_config=vision)
+SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
+TOWER = SIZES | {"num_attention_heads": 1}
+
+
+@pytest.mark.parametrize(
+    ("family", "others"),
+    [
+        ("gemma3", {"vision_config": TOWER}),
+        (
+            "gemma4",
+            {
+                "vision_config": TOWER | {"num_key_value_heads": 1, "position_embedding_size": 8},
+                "audio_config": TOWER | {"output_proj_dims": 64},
+            },
+        ),
+        (
+            "gemma4_unified",
+            {
+                "vision_config": {"mm_embed_dim": 64, "output_proj_dims": 64, "patch_size": 2},
+                "audio_config": {},
+            },
+        ),
+    ],
+)
+def test_the_text_side_of_a_model_with_images_or_sound(tmp_path, family, others):
+    text = SIZES | OTHER_FAMILIES[f"{family}_text"] | {"vocab_size": VOCAB, "pad_token_id": 0}
+    text |= {"initializer_range": 0.1}
+    config = transformers.AutoConfig.for_model(family, text_config=text, **others)
     transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path)
     assert_equals_transformers(tmp_path)
     model = train(tmp_path, tmp_path / "lora", target_modules="all-linear")
     assert_matches(model, tmp_path, tmp_path / "lora", "native")
+
+
+def test_gemma_4_as_it_was_published(tmp_path):
+    """In bfloat16, with the keys' weights of layers that share a cache, and heads by layer type."""
+    heads = {"num_key_value_heads": 2, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    folder = save_random_checkpoint("gemma4_text", tmp_path / "base", **heads)
+    weights = {k: v.bfloat16() for k, v in load_file(folder / "model.safetensors").items()}
+    for part in ("k_proj", "v_proj", "k_norm"):
+        name = f"model.layers.%d.self_attn.{part}.weight"
+        weights[name % 2] = weights[name % 0].clone()
+    folder = altered(folder, tmp_path, ["per_layer_config"], global_head_dim=128, **heads)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    assert_equals_transformers(folder)
+    assert_errs_as_transformers_does(folder)
+
+
+@pytest.mark.parametrize("kernels", ["fast", "plain"])
+@pytest.mark.parametrize("family", ["gemma4_text", "gpt_oss", "granitemoe"])
+def test_a_loaded_model_outlives_its_file(saved, tmp_path, family, kernels):
+    folder, request = altered(saved[family], tmp_path), Continuation(HEADER[:9], TAILS[0])
+    path = folder / "model.safetensors"
+    with engine_for(folder, kernels=kernels) as engine:
+        [before] = run_to_end(engine, [request])
+        with path.open("r+b") as file:
+            file.write(bytes(path.stat().st_size))
+        [after] = run_to_end(engine, [request])
+    assert after.log_probability == pytest.approx(before.log_probability, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -224,6 +282,12 @@ def test_the_text_side_of_gemma_3_with_images(tmp_path):
         ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping=30.0"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention=True"),
         ("gemma3_text", {"hidden_activation": "relu"}, "hidden_activation=relu"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention=all"),
+        ("gemma4_text", {"vocab_size_per_layer_input": 9}, "vocab_size_per_layer_input=9"),
+        ("gemma4_text", {"per_layer_config": {"0": {"skip": 1}}}, "per_layer_config={'skip': 1}"),
+        ("gemma4_unified_text", {"enable_moe_block": True}, "enable_moe_block=True"),
+        ("gpt_oss", {"partial_rotary_factor": 0.5}, "partial_rotary_factor=0.5"),
+        ("gpt_oss", {"per_layer_config": {"0": {}}}, "per_layer_config={'0': {}}"),
         ("granite", {"mlp_bias": True}, "mlp_bias=True"),
         ("granitemoe", {"hidden_act": "gelu"}, "hidden_act=gelu"),
         ("ministral", {"layer_types": ["chunked_attention"] * 2}, "layer_types=chunked_attention"),
@@ -241,6 +305,7 @@ def test_a_setting_that_we_lack_goes_to_transformers(saved, tmp_path, family, ch
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
+        ("gemma4_text", {"num_kv_shared_layers": 3}, "a layer of each type"),
         ("granitemoe", {"num_experts_per_tok": 9}, "at most num_local_experts=8"),
         ("mistral", {"sliding_window": 0}, "sliding_window=0, which must be a whole number"),
         ("mistral", {"num_hidden_layers": 10**8}, "at most 10,000"),

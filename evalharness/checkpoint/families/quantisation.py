@@ -28,7 +28,7 @@ def with_quantisation(shape: Architecture, config: Config) -> Architecture:
 
 
 def _compressed_tensors(stated: Config) -> Fp8:
-    for name in ("sparsity_config", "transform_config"):
+    for name in ("sparsity_config", "moe_sparsity_config", "transform_config"):
         if stated.get(name):
             raise stated.unsupported(name)
     blocks, groups = set(), stated.section("config_groups")

@@ -114,7 +114,7 @@ class Kernels:
 
     def as_embedding(self, head: Linear) -> Tensor | None:
         """A tied head's weight, if `embed` can read it in its layout."""
-        return None if head.weight.is_mkldnn or head.weight.ndim != 2 else head.weight
+        return head.weight
 
     def embed(self, embedding: Tensor, token_ids: Tensor) -> Tensor:
         return embedding.index_select(0, token_ids)
