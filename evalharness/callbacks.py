@@ -128,7 +128,7 @@ class EvalCallback(TrainerCallback):
 
     def _measure(self, step: int) -> dict[str, float]:
         done = evaluate(*self._settings(step), config_dir=self._config_dir, quiet=self._quiet)
-        metrics = {}
+        metrics: dict[str, float] = {}
         for run in [done] if isinstance(done, Run) else done.values():
             if not run.summary["complete"]:
                 log.warning("Some samples have errors, which count as wrong: see %s", run.folder)

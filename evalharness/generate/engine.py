@@ -45,7 +45,8 @@ class Engine:
     ) -> None:
         self.folder = folder
         self.settings = settings
-        self.shape, self._saved = in_memory or (read_architecture(folder), None)
+        self.shape = in_memory[0] if in_memory else read_architecture(folder)
+        self._saved = in_memory[1] if in_memory else None
         self._adapter = read_adapter(Path(settings.adapter)) if settings.adapter else None
         if self._adapter:
             vocab = self._adapter.vocab(self.shape.vocab)

@@ -39,7 +39,8 @@ class TransformersEngine:
         self.folder = folder
         self.settings = settings
         self.tokens = 0
-        self._given, self._context = in_memory or (None, context_length(folder))
+        self._given = in_memory[0] if in_memory else None
+        self._context = in_memory[1] if in_memory else context_length(folder)
         self._device = torch.device(settings.device)
         self._model: PaddedModel | None = None
         self._submitted = 0

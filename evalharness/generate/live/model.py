@@ -22,6 +22,7 @@ from evalharness.generate.engine import Engine
 from evalharness.generate.live.state import for_inference
 from evalharness.generate.live.tensors import UnreadLayer, Weight, weights_of
 from evalharness.generate.live.unwrap import language_model
+from evalharness.generate.saved import Saved
 from evalharness.generate.settings import EngineSettings
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -58,6 +59,8 @@ class LiveModel:
         kind = type(self.module)
         if not kind.__module__.startswith("transformers."):
             return f"class={kind.__module__}.{kind.__name__}"
+        if quantised := self._config.get("quantization_config"):  # Its library holds the weights.
+            return f"quant_method={quantised.get('quant_method')}"
         try:
             _ = self._shape, self._weights
         except UnsupportedModel as error:
@@ -138,7 +141,7 @@ class LiveModel:
     @contextlib.contextmanager
     def _native(self, settings: EngineSettings) -> Iterator[LocalEngine]:
         dtype = getattr(torch, settings.dtype)
-        saved = {
+        saved: Saved = {
             name: functools.partial(weight.read, name, settings.device, dtype)
             for name, weight in self._weights.items()
         }

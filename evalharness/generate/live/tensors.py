@@ -44,7 +44,7 @@ def weights_of(module: nn.Module) -> dict[str, Weight]:
     """By the names that they would have in a checkpoint of the merged model."""
     if "peft" in sys.modules and type(module).__module__.startswith("peft."):
         return _adapted(module)
-    if isinstance(module, nn.Linear) and not type(module).__module__.startswith("transformers."):
+    if isinstance(module, nn.Linear):
         _require_plain(module)
     buffers = module._buffers.keys() - module._non_persistent_buffers_set
     own = {**module._parameters, **{name: module._buffers[name] for name in sorted(buffers)}}
@@ -73,6 +73,7 @@ def _adapted(layer: Any) -> dict[str, Weight]:
         return weights_of(layer.modules_to_save[copies[0]] if copies else layer.original_module)
     if isinstance(layer, TrainableTokensWrapper):
         return weights_of(layer.token_adapter)
+    adapters: Any
     if isinstance(layer, trainable_tokens.TrainableTokensLayer):
         update, adapters = _set_rows, layer.trainable_tokens_delta
     elif type(layer) in (lora.Linear, lora.Embedding):

@@ -18,6 +18,7 @@ def language_model(given: Any) -> Any:
     transformers = sys.modules.get("transformers")
     model = given
     while isinstance(model, nn.Module):
+        _refuse_outer_adapters(model)
         if transformers and isinstance(model, transformers.PreTrainedModel):
             _require_decoder(model)
             _require_whole(model)
@@ -25,7 +26,6 @@ def language_model(given: Any) -> Any:
             return model
         inner = [*WRAPPERS]
         if type(model).__module__.startswith("peft."):
-            _refuse_outer_adapters(model)
             inner += ["base_model", "model"]
         model = next((model._modules[name] for name in inner if name in model._modules), None)
     raise UserError(
