@@ -7,6 +7,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from evalharness.generate.draft_budget import GPU_COSTS
 from evalharness.generate.model import Model
 from evalharness.generate.pages import pages_for
 from evalharness.generate.runner import Output, Runner
@@ -22,13 +23,16 @@ class GraphRunner(Runner):
     # Fixed, not polled: which sequences share a step must not depend on timing, or neither would
     # half-precision results. Three steps cover the launching of a prefill.
     lookahead = 3
+    padded = True
+    costs = GPU_COSTS
+    draft_buckets = 2**23
 
     def __init__(self, model: Model, slots: int, pages: int, *more: int) -> None:
         super().__init__(model, slots, pages, *more)
         row_pages = min(pages, pages_for(model.kernels.shape.context))
         size = (slots + 2) * (len(fields(Batch)) + len(SamplingTable._fields) + row_pages)
         self._input = torch.zeros(size, dtype=torch.long, device=model.kernels.device)
-        self._graphs: dict[tuple[int, SamplingMode, bool], Replay] = {}
+        self._graphs: dict[tuple[int, SamplingMode, int, bool], Replay] = {}
 
     def padded_size(self, rows: int) -> int:
         """1, 2, 4, 8, 16, then multiples of 16, and of 64 from 128."""
@@ -41,11 +45,11 @@ class GraphRunner(Runner):
         self._pair_twins(step)
         packed, spans = pack(step.batch)
         self._input[: len(packed)].copy_(self._stage(torch.from_numpy(packed)), non_blocking=True)
-        key = len(step.batch.batch_slots), step.mode, keep_logits
+        key = len(step.batch.batch_slots), step.mode, step.width, keep_logits
         if replay := self._graphs.get(key):
             return self._download(replay())
         spans[-1] = slice(spans[-1].start, None)  # Later steps have other numbers of pages.
-        forward = partial(self._forward, self._input, spans, step.mode, keep_logits)
+        forward = partial(self._forward, self._input, spans, step.mode, step.width, keep_logits)
         # The step itself is the warm-up that a capture needs.
         output = self._download(forward())
         self._graphs[key] = self._capture(forward)

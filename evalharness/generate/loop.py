@@ -5,29 +5,35 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from evalharness.generate.draft_budget import Costs, DraftBudget
 from evalharness.generate.prefix import PrefixCache
 from evalharness.generate.runner import Output, Runner
 from evalharness.generate.scheduler import Scheduler
 from evalharness.generate.sequences import Sequence
 from evalharness.generate.snapshots import SnapshotCache
-from evalharness.generate.speculative import Drafter
 from evalharness.generate.step import Step
+from evalharness.generate.trees import REJECTED
 from evalharness.generate.windows import WindowCache
 
 OnLogits = Callable[[int, Tensor], None]  # takes a request's id, and [vocab]
 
 
 class Loop:
-    def __init__(self, runner: Runner, resident_pages: int | None = None) -> None:
+    def __init__(
+        self, runner: Runner, resident_pages: int | None = None, costs: Costs | None = None
+    ) -> None:
         kernels = runner.model.kernels
-        speculates = kernels.speculative and not runner.lookahead and not kernels.shape.recurrent
+        budget = None
+        if kernels.speculative:
+            limits = runner.slots, kernels.prefill_tokens, runner.padded
+            budget = DraftBudget(kernels.shape, costs or runner.costs, *limits)
         self.runner = runner
         self.scheduler = Scheduler(
             _prefix_cache(runner, resident_pages or runner.pages),
             slots=runner.slots,
             prefill_tokens=kernels.prefill_tokens,
             padded_size=runner.padded_size,
-            drafter=Drafter(kernels.shape) if speculates else None,
+            budget=budget,
         )
         self._in_flight: deque[tuple[Step, Output]] = deque()
 
@@ -38,16 +44,24 @@ class Loop:
             in_flight.append((step, self.runner.launch(step, on_logits is not None)))
         if len(in_flight) <= (self.runner.lookahead if step else 0):
             return [], 0
-        ended, taken = _take_in(*in_flight.popleft(), on_logits)
+        step, output = in_flight.popleft()
+        output.wait()
+        if step.width > 1:
+            tokens = output.tokens.numpy().reshape(-1, step.width)
+            self.scheduler.confirm(step, tokens[: len(step.sequences)])
+        ended, taken = _take_in(step, output, on_logits)
         for seq in ended:
             self.scheduler.release(seq)
         return ended, taken
 
-    def run(self, sequences: list[Sequence], on_logits: OnLogits | None = None) -> None:
-        """A few sequences to their ends, without an engine."""
+    def run(self, sequences: list[Sequence], on_logits: OnLogits | None = None) -> int:
+        """A few sequences to their ends, without an engine. Gives the steps that it took."""
+        steps = 0
         self.scheduler.add(sequences)
         while not all(seq.finish_reason for seq in sequences):
             self.step(on_logits)
+            steps += 1
+        return steps
 
 
 def _prefix_cache(runner: Runner, resident_pages: int) -> PrefixCache:
@@ -61,22 +75,21 @@ def _prefix_cache(runner: Runner, resident_pages: int) -> PrefixCache:
 
 
 def _take_in(step: Step, output: Output, on_logits: OnLogits | None) -> tuple[list[Sequence], int]:
-    output.wait()
     values = output.tokens.tolist()
     if output.log_probabilities is not None:
         values += output.log_probabilities.tolist()
     ended: list[Sequence] = []
-    taken, refuted = 0, None
-    for place, (seq, value) in enumerate(zip(step.sequences, values, strict=False)):
-        # It left while this step was in flight, or this output follows a wrong guess.
-        if seq.finish_reason or seq.cancelled or seq is refuted:
+    taken = 0
+    for place, value in enumerate(values[: len(step.sequences) * step.width]):
+        if step.width > 1 and value <= REJECTED:
+            continue
+        seq = step.sequences[place // step.width]
+        if seq.finish_reason or seq.cancelled:  # It left while this step was in flight.
             continue
         if on_logits and output.logits is not None and not seq.targets:
             on_logits(seq.index, output.logits[place].to("cpu", copy=True))
         seq.append(value)
         taken += 1
-        if seq.draft and not seq.confirm(value):
-            refuted = seq
         if seq.finish_reason:
             ended.append(seq)
     return ended, taken

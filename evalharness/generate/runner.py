@@ -1,27 +1,30 @@
 """Running the scheduler's steps on a device."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
+from evalharness.generate.draft_budget import CPU_COSTS
 from evalharness.generate.kernels.plain import History
 from evalharness.generate.model import Model
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling import choose_tokens
 from evalharness.generate.sampling_table import SamplingMode
-from evalharness.generate.step import Batch, Step, pack
+from evalharness.generate.speculative import Drafter
+from evalharness.generate.step import PADDING_SLOT, Batch, Step, pack
+from evalharness.generate.trees import TreeStep
 from evalharness.generate.twins import Twins
 
+BUCKETS_A_TOKEN = 32  # of the drafts' table, which a small cache keeps small
 SCORED_ROWS = 128  # whose logits fit in `memory.OVERHEAD`, however few the slots
 
 
 @dataclass(frozen=True)
 class Output:
-    tokens: Tensor  # [chosen]
+    tokens: Tensor  # [chosen]; with drafts [rows * width], at most `REJECTED` off a row's path
     log_probabilities: Tensor | None = None  # [scored]
     logits: Tensor | None = None  # [chosen, vocab], before any penalty
     wait: Callable[[], None] = lambda: None  # returns once the tensors may be read
@@ -31,6 +34,9 @@ class Runner:
     """Holds the KV cache and each batch slot's tokens, and runs one step at a time."""
 
     lookahead = 0  # steps that may be launched before the oldest one's tokens are read
+    padded = False  # whether a step's shapes must not depend on values on the device
+    costs = CPU_COSTS
+    draft_buckets = 2**20  # of 32 bytes
 
     def __init__(
         self, model: Model, slots: int, pages: int, twins: int | None = None, snapshots: int = 4
@@ -42,7 +48,15 @@ class Runner:
         self.snapshots = snapshots
         self._cache = model.kernels.new_cache(pages + 1, self.twins + 1, 1 + slots + snapshots)
         self._twins = Twins(pages, model.kernels.device) if model.kernels.shape.window else None
-        self._last_tokens = torch.zeros(slots + 1, dtype=torch.long, device=model.kernels.device)
+        # [slots, positions], each sequence's last token, and all of them for penalties and drafts
+        kernels = model.kernels
+        size = slots + 1, min(kernels.shape.context, pages * PAGE)
+        self._history = torch.empty(size, dtype=torch.int32, device=kernels.device)
+        self._history[PADDING_SLOT] = 0
+        self._drafter = None
+        if kernels.speculative:
+            buckets = min(self.draft_buckets, 2 ** int(math.log2(pages * PAGE * BUCKETS_A_TOKEN)))
+            self._drafter = Drafter(kernels, self._history, buckets, self.padded)
 
     def padded_size(self, rows: int) -> int:
         return rows
@@ -50,20 +64,11 @@ class Runner:
     def launch(self, step: Step, keep_logits: bool) -> Output:
         self._pair_twins(step)
         packed, spans = pack(step.batch)
-        return self._forward(self._upload(torch.from_numpy(packed)), spans, step.mode, keep_logits)
+        uploaded = self._upload(torch.from_numpy(packed))
+        return self._forward(uploaded, spans, step.mode, step.width, keep_logits)
 
     def close(self) -> None:
         """Wait for the device, and drop whatever refers back to this runner."""
-
-    @cached_property
-    def _history(self) -> Tensor:
-        """[slots, positions], the tokens of the sequences with penalties.
-
-        Penalties read it up to an output's own position, so a wrong draft needs no undoing.
-        """
-        kernels = self.model.kernels
-        size = self.slots + 1, min(kernels.shape.context, self.pages * PAGE)
-        return torch.empty(size, dtype=torch.int32, device=kernels.device)
 
     def _pair_twins(self, step: Step) -> None:
         if self._twins and step.twins is not None:
@@ -74,15 +79,19 @@ class Runner:
 
     @torch.no_grad()
     def _forward(
-        self, packed: Tensor, spans: list[slice], mode: SamplingMode, keep_logits: bool
+        self, packed: Tensor, spans: list[slice], mode: SamplingMode, width: int, keep_logits: bool
     ) -> Output:
         batch = Batch(*(packed[span] for span in spans))
-        token_ids = self._last_tokens[batch.batch_slots] if batch.decoding else batch.token_ids
+        if width > 1:
+            return self._verify(batch, mode, width, keep_logits)
         if len(batch.history):
             slots, positions, tokens = batch.history.view(-1, 3).T
             self._history[slots, positions] = tokens.int()
-        elif batch.decoding and mode.penalizes:
-            self._history[batch.batch_slots, batch.positions] = token_ids.int()
+        if self._drafter and len(batch.joining):
+            self._drafter.join(batch.joining)
+        token_ids = batch.token_ids
+        if batch.decoding:
+            token_ids = self._history[batch.batch_slots, batch.positions]
         states = self.model.states(token_ids, batch, self._cache, self._twins)
 
         chosen, scores = len(batch.batch_slots), None
@@ -93,22 +102,44 @@ class Runner:
         logits = self.model.logits(states[:chosen])
         tokens = self._choose(logits, batch, mode)
         # A sequence with NaN logits may run a few more steps before that is seen.
-        self._last_tokens[batch.batch_slots] = tokens.clamp(min=0)
+        self._history[batch.batch_slots, batch.chosen_positions + 1] = tokens.clamp(min=0).int()
         return Output(tokens, scores, logits if keep_logits else None)
 
-    def _choose(self, logits: Tensor, batch: Batch[Tensor], mode: SamplingMode) -> Tensor:
-        history = None
+    def _verify(
+        self, planned: Batch[Tensor], mode: SamplingMode, width: int, keep_logits: bool
+    ) -> Output:
+        """Decode each row's last token along with a tree of drafts, and keep the confirmed path."""
+        assert self._drafter
+        trees = self._drafter.draft(planned, mode, width)
+        batch = trees.batch
+        logits = self.model.logits(
+            self.model.states(trees.token_ids, batch, self._cache, self._twins)
+        )
+        chosen = self._choose(logits, batch, mode, trees)
+        tokens, last = trees.confirm(chosen)
+        self._drafter.advance(batch, chosen, last)
+        self.model.accept(batch, last, self._cache, self._twins)
+        return Output(
+            tokens.flatten(), None, logits[trees.outputs.flatten()] if keep_logits else None
+        )
+
+    def _choose(
+        self,
+        logits: Tensor,
+        batch: Batch[Tensor],
+        mode: SamplingMode,
+        trees: TreeStep | None = None,
+    ) -> Tensor:
+        kernels, columns = self.model.kernels, batch.sampling.view(torch.float32)
+        history = drafts = None
         if mode.penalizes:
-            outputs = slice(None) if batch.decoding else batch.outputs[: len(logits)]
-            history = History(self._history, batch.batch_slots, batch.positions[outputs])
-        columns = batch.sampling.view(torch.float32)
-        return choose_tokens(logits, batch.noise_keys, mode, columns, history, self.model.kernels)
+            positions, drafts = trees.drafts() if trees else (batch.chosen_positions, None)
+            history = History(self._history, batch.batch_slots, positions)
+        return choose_tokens(logits, batch.noise_keys, mode, columns, history, kernels, drafts)
 
     def _log_probabilities(self, states: Tensor, targets: Tensor) -> Tensor:
         """In parts, since memory was set aside for only one row of logits a slot."""
         rows = max(self.slots, SCORED_ROWS)
         parts = zip(states.split(rows), targets.split(rows), strict=True)
-        losses = [
-            cross_entropy(self.model.logits(x).float(), y, reduction="none") for x, y in parts
-        ]
-        return -torch.cat(losses)
+        score = self.model.kernels.log_probabilities
+        return torch.cat([score(self.model.logits(x), y) for x, y in parts])

@@ -33,11 +33,12 @@ def choose_tokens(
     columns: Tensor,  # a `sampling_table`
     history: History | None,  # if the mode penalizes
     kernels: Kernels,
+    drafts: Tensor | None = None,  # that follow each history
 ) -> Tensor:
     if mode != GREEDY:
         table = SamplingTable(*columns.view(len(SamplingTable._fields), -1)[:, : len(logits)])
     if history:
-        logits = kernels.penalize(logits, history, table)
+        logits = kernels.penalize(logits, history, table, drafts)
     top, tokens = kernels.highest(logits)
     if mode.draws:
         floor = top_k_floor(logits, table.top_k, mode.top_ks).maximum(top + table.min_p_offset)

@@ -1,16 +1,26 @@
 """Which sequences run in the next step, on every device.
 
 Planning needs no token's value, only counts, so a GPU can be given steps ahead of their results.
+With drafts in flight it has only bounds on the counts, and gives each row pages for the upper one.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
+from evalharness.generate.draft_budget import DraftBudget
+from evalharness.generate.pages import Ints
 from evalharness.generate.prefix import PrefixCache
 from evalharness.generate.sequences import Sequence
-from evalharness.generate.speculative import Drafter
-from evalharness.generate.step import PADDING_SLOT, Chunk, Step, decode_step, prefill_step
+from evalharness.generate.step import (
+    PADDING_SLOT,
+    Chunk,
+    Step,
+    decode_step,
+    prefill_step,
+    with_drafts,
+)
+from evalharness.generate.trees import REJECTED
 
 
 class Scheduler:
@@ -21,7 +31,7 @@ class Scheduler:
         slots: int,
         prefill_tokens: int,
         padded_size: Callable[[int], int],
-        drafter: Drafter | None = None,  # only if each step is taken in before the next is planned
+        budget: DraftBudget | None = None,  # to speculate
     ) -> None:
         self._cache = cache
         self._waiting: deque[Sequence] = deque()
@@ -32,7 +42,7 @@ class Scheduler:
         self._free_slots = list(range(PADDING_SLOT + 1, slots + 1))
         self._prefill_tokens = prefill_tokens
         self._padded_size = padded_size
-        self._drafter = drafter
+        self._budget = budget
 
     def add(self, sequences: Iterable[Sequence]) -> None:
         sequences = list(sequences)
@@ -46,6 +56,17 @@ class Scheduler:
         if step := self._plan_prefill(in_flight) or self._plan_decode(in_flight):
             self._cache.annotate(step)
         return step
+
+    def confirm(self, step: Step, tokens: Ints) -> None:
+        """Count a step's accepted drafts. `tokens` is [sequences, width]."""
+        assert self._budget
+        self._budget.observe(step, tokens)
+        for seq, accepted in zip(
+            step.sequences, (tokens[:, 1:] > REJECTED).sum(1).tolist(), strict=True
+        ):
+            seq.drafted -= step.width - 1
+            seq.cached = min(seq.cached + accepted, seq.limit - 1)
+        self._free_capped(step)
 
     def release(self, seq: Sequence) -> None:
         self._free_slot(seq)
@@ -66,7 +87,7 @@ class Scheduler:
             self._cache.publish(seq)
         if not chunks:
             return None
-        return self._free_capped(prefill_step(chunks, self._cache.end_step()))
+        return self._free_capped(prefill_step(chunks, self._cache.end_step(), bool(self._budget)))
 
     def _admit(self, in_flight: bool) -> Sequence | None:
         for queue in (self._resuming, self._waiting):
@@ -89,7 +110,7 @@ class Scheduler:
         return seq
 
     def _plan_decode(self, in_flight: bool) -> Step | None:
-        while not self._cache.can_grow(tokens := {seq: seq.cached + 1 for seq in self._running}):
+        while not self._cache.can_grow(tokens := self._most_cached()):
             if in_flight:  # The evicted must know all its tokens, and one may be about to end.
                 return None
             self._evict_newest()
@@ -97,17 +118,23 @@ class Scheduler:
             return None
         for seq, count in tokens.items():
             self._cache.grow(seq, count)
-        if self._drafter:
-            self._drafter.guess(self._running)
-            step = prefill_step(
-                [Chunk(seq, seq.cached, seq.length + len(seq.draft)) for seq in self._running]
-            )
-        else:
-            rows = sorted(self._running, key=attrgetter("pages"))  # Groups are consecutive.
-            step = decode_step(rows, self._padded_size(len(rows)))
-        for seq in self._running:
+        rows = sorted(self._running, key=attrgetter("pages"))  # Groups are consecutive.
+        step = decode_step(rows, self._padded_size(len(rows)))
+        if self._budget:
+            width, least_chances = self._budget.choose(step)
+            if width > 1:
+                step = with_drafts(step, width, least_chances)
+            elif any(seq.drafted for seq in rows):  # A plain step needs the exact positions.
+                return None
+        for seq in rows:
             seq.cached += 1
+            seq.drafted += step.width - 1
         return self._free_capped(step)
+
+    def _most_cached(self) -> dict[Sequence, int]:
+        """After the next step."""
+        widest = self._budget.widest if self._budget else 1
+        return {seq: min(seq.cached + seq.drafted + widest, seq.limit - 1) for seq in self._running}
 
     def _evict_newest(self) -> None:
         newest = self._running[-1]

@@ -41,7 +41,7 @@ class Sequence:
         self.slot: int | None = None  # its place in the batch
         self.pages: list[int] = []
         self.cached = 0  # tokens whose keys and values are in the cache
-        self.draft: list[int] = []  # guesses at the next tokens, which the step in flight checks
+        self.drafted = 0  # as many more may be, if the steps in flight accept their drafts
 
         for token in request.generated_ids:
             if not self.finish_reason:
@@ -58,15 +58,7 @@ class Sequence:
 
     def tokens(self, start: int = 0) -> list[int]:
         prompt = self.request.prompt_ids
-        return [*prompt[start:], *self.response[max(0, start - len(prompt)) :], *self.draft]
-
-    def confirm(self, token: int) -> bool:
-        """Whether the next guess was this token, which makes the step's next output valid too."""
-        if self.draft.pop(0) == token:
-            self.cached += 1
-            return True
-        self.draft.clear()
-        return False
+        return [*prompt[start:], *self.response[max(0, start - len(prompt)) :]]
 
     def append(self, token: int) -> None:
         if token == NOT_A_NUMBER:
@@ -81,7 +73,7 @@ class Sequence:
 
     def rewind(self) -> None:
         """Forget a cache that was lost. The response so far is kept."""
-        self.slot, self.pages, self.cached, self.draft = None, [], 0, []
+        self.slot, self.pages, self.cached, self.drafted = None, [], 0, 0
 
     def result(self) -> Result:
         assert self.finish_reason

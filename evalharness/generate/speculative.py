@@ -1,87 +1,47 @@
-"""Speculative decoding by prompt lookup: draft a sequence's next tokens from its own text.
+"""Speculative decoding: draft a tree of tokens for each row, on the device.
 
-Responses quote their problem, restate their last line, and loop. A guess is kept only if the model
-chooses that very token, and sampling's noise depends on the position alone, so no token changes.
+A draft is kept only if the model chooses that very token, and sampling's noise depends on the
+position alone, so no token changes.
 """
 
-from functools import cache
-from itertools import cycle, islice
+import torch
+from torch import Tensor
 
-from evalharness.checkpoint.architecture import Architecture
-from evalharness.generate.pages import PAGE
-from evalharness.generate.sequences import Sequence
-
-LONGEST_DRAFT = 23
-MOST_GUESSES = 384  # in a step, each of which needs its own logits
-LONGEST_SEARCH = 16  # tokens; a longer repeat is recognised as it goes on
-
-# A step's costs, in units of one token's matrix products. Measured on a CPU.
-FIXED_COST = 12  # reading the weights that one token uses
-CACHE_READ_COST = 26  # of reading one cached value, against multiplying by one weight
-REREAD_SHARE = 0.15  # of that read, for each further token of the same sequence
-
-
-class Repeats:
-    """The latest earlier place at which a text's longest known ending also stood."""
-
-    def __init__(self) -> None:
-        self._text = ""  # a character a token, since `str` is searched at C's speed
-        self._after = 0  # what followed that place
-        self.matched = 0  # tokens
-
-    def __len__(self) -> int:
-        return len(self._text)
-
-    def extend(self, tokens: list[int]) -> None:
-        more = "".join(map(chr, tokens))
-        self._text = text = self._text + more
-        if self.matched and text.startswith(more, self._after):
-            self._after, self.matched = self._after + len(more), self.matched + len(more)
-            if self.matched >= LONGEST_SEARCH:
-                return
-        else:
-            self._after, self.matched = len(text) - 1, 0
-        while self.matched < LONGEST_SEARCH:
-            start = text.rfind(text[-self.matched - 1 :], 0, self._after)
-            if start < 0:
-                return
-            self.matched += 1
-            self._after = start + self.matched
-
-    def continuation(self, count: int) -> list[int]:
-        return list(map(ord, islice(cycle(self._text[self._after : self._after + count]), count)))
+from evalharness.generate.kernels.plain import Kernels
+from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
+from evalharness.generate.sampling_table import SamplingMode
+from evalharness.generate.step import Batch
+from evalharness.generate.trees import TreeStep, path_moves
 
 
 class Drafter:
-    def __init__(self, shape: Architecture) -> None:
-        per_token = shape.parameters_used(1)
-        self._cache_read_cost = shape.cache_values_per_token * CACHE_READ_COST / per_token
-        # More tokens reach more experts.
-        self._weights_cost = cache(lambda n: FIXED_COST * shape.parameters_used(n) / per_token)
-        self._repeats: dict[Sequence, Repeats] = {}
+    """Knows where each slot's text ends, which the host learns only some steps later."""
 
-    def guess(self, sequences: list[Sequence]) -> None:
-        """Set each sequence's draft, within its cap and the page that it is filling."""
-        self._repeats = {seq: self._repeats.get(seq) or Repeats() for seq in sequences}
-        budget, rows = MOST_GUESSES, len(sequences)
-        weights = self._weights_cost(rows)
-        further_token = 1 + self._weights_cost(rows + 1) - weights
-        for seq, repeats in self._repeats.items():
-            repeats.extend(seq.tokens(len(repeats)))
-            room = min(LONGEST_DRAFT, budget, seq.limit - seq.length - 1, -seq.length % PAGE)
-            cache_read = seq.length * self._cache_read_cost
-            break_even = (further_token + REREAD_SHARE * cache_read) / (
-                1 + cache_read + weights / rows
-            )
-            seq.draft = repeats.continuation(_likely_length(repeats.matched, break_even, room))
-            budget -= len(seq.draft)
+    def __init__(self, kernels: Kernels, history: Tensor, buckets: int, padded: bool) -> None:
+        self._kernels, self._padded = kernels, padded
+        self._counts = Counts.empty(buckets, history.device)
+        self._roots, ids, learned = (
+            torch.zeros(len(history), dtype=torch.long, device=history.device) for _ in range(3)
+        )
+        self._texts = Texts(history, ids, learned)
 
+    def join(self, joining: Tensor) -> None:
+        slots, ids, firsts = joining.view(-1, 3).T
+        self._texts.ids[slots] = ids
+        self._texts.learned[slots] = self._roots[slots] = firsts
 
-def _likely_length(matched: int, least_chance: float, most: int) -> int:
-    """In real responses, a repeat of n tokens goes on about n times in n + 2."""
-    chance = 1.0
-    for count in range(most):
-        chance *= (matched + count) / (matched + count + 2)
-        if chance <= least_chance:
-            return count
-    return most
+    def draft(self, planned: Batch[Tensor], mode: SamplingMode, width: int) -> TreeStep:
+        slots, ends = planned.batch_slots, planned.last_positions
+        # The host is ahead after steps without drafts. A row at its cap stays there until seen.
+        roots = self._roots[slots].maximum(planned.positions).minimum(ends)
+        wanted = Wanted(slots, roots, ends + 1 - roots, planned.least_chances.view(torch.float64))
+        trees = Trees.empty(slots, width)
+        self._kernels.draft(self._counts, self._texts, wanted, trees)
+        return TreeStep(planned, mode, roots, trees, self._padded)
+
+    def advance(self, batch: Batch[Tensor], chosen: Tensor, last: Tensor) -> None:
+        """Add to each text what the model chose on the path to its `last` node."""
+        path, _ = path_moves(batch, last)
+        slots, positions = batch.batch_slots[path], batch.positions[path] + 1
+        self._texts.tokens[slots, positions] = chosen[path].clamp(min=0).int()
+        self._roots[slots[:, -1]] = positions[:, -1]

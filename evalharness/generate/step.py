@@ -1,11 +1,12 @@
 """What one forward pass is told: flat integer arrays, which travel to the device in one copy."""
 
 from collections import abc
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalharness.generate.groups import groups
 from evalharness.generate.noise import position_keys
@@ -22,6 +23,7 @@ from evalharness.generate.sequences import Sequence
 Array = TypeVar("Array")
 
 PADDING_SLOT = 0  # takes the tokens of rows that only pad a batch
+SHARED_TAIL = 256  # tokens of a cached prefix that drafts count again as the sequence's own
 NOTHING = np.zeros(0, np.int64)
 
 
@@ -46,10 +48,15 @@ class Batch(Generic[Array]):
     batch_slots: Array  # [chosen]
     noise_keys: Array  # [chosen]
     sampling: Array  # the bytes of a `sampling_table`; empty when plainly greedy
-    history: Array  # (batch slot, position, token) for each token that penalties have yet to see
+    history: Array  # (batch slot, position, token) for each new token that penalties or drafts read
+    joining: Array  # (batch slot, id, first position to draft from) for each sequence that starts
     targets: Array  # [scored]
     copy_from: Array  # [copies], cache slots of a shared prefix that ends inside a page
     copy_to: Array  # [copies]
+    # [rows], for the device to draft from. A row's position is then only the least that it may be.
+    seeds: Array
+    last_positions: Array  # that it may feed
+    least_chances: Array  # the bytes of float64s
     ancestors: Array  # [tokens * width], by depth, then the node itself again; empty without drafts
     # Consecutive decoding rows form a group if they start with the same full pages.
     group_firsts: Array  # [rows], the first row of each one's group; empty in a prefill
@@ -63,6 +70,12 @@ class Batch(Generic[Array]):
     @property
     def decoding(self) -> bool:
         return len(self.token_ids) == 0  # type: ignore[arg-type]
+
+    @property
+    def chosen_positions(self) -> Any:
+        batch: Batch[Any] = self
+        chosen = batch.outputs[: len(batch.batch_slots)]
+        return batch.positions if self.decoding else batch.positions[chosen]
 
     @property
     def width(self) -> int:
@@ -85,11 +98,14 @@ class Step:
     batch: Batch[Ints]
     sequences: list[Sequence]  # each output's, padding left out
     mode: SamplingMode
+    width: int = 1  # outputs for each of `sequences`, one for each node of its tree
     twins: Ints | None = None  # (page, twin) for each new pair; see `windows.py`
 
 
-def prefill_step(chunks: list[Chunk], copies: dict[int, int] | None = None) -> Step:
-    """Any number of known or guessed tokens for each sequence."""
+def prefill_step(
+    chunks: list[Chunk], copies: dict[int, int] | None = None, speculates: bool = False
+) -> Step:
+    """Any number of known tokens for each sequence."""
     copies = copies or {}
     spans = [range(chunk.start, chunk.stop) for chunk in chunks]
     row_pages = [chunk.seq.pages[: pages_for(chunk.stop)] for chunk in chunks]
@@ -106,7 +122,12 @@ def prefill_step(chunks: list[Chunk], copies: dict[int, int] | None = None) -> S
     chosen, scored = outputs[: len(choosing)], outputs[len(choosing) :]
     seeds = _ints([seq.request.seed for seq in choosing])
     mode, table = _sampling(choosing, len(choosing))
-    batch = Batch(
+    read = [
+        chunk
+        for chunk in chunks
+        if has_penalty(chunk.seq.request.sampling) or (speculates and not chunk.seq.targets)
+    ]
+    batch = _batch(
         token_ids=_joined([c.seq.tokens(c.start)[: c.stop - c.start] for c in chunks]),
         positions=positions,
         cache_slots=pages[first_pages + positions // PAGE] * PAGE + positions % PAGE,
@@ -116,15 +137,13 @@ def prefill_step(chunks: list[Chunk], copies: dict[int, int] | None = None) -> S
         batch_slots=_ints([seq.slot for seq in choosing]),
         noise_keys=position_keys(seeds, _ints([position for _, position, _ in chosen])),
         sampling=table,
-        history=_joined(_history(chunks)),
+        history=np.concatenate([NOTHING, *map(_history, read)]),
+        joining=_ints(
+            [(c.seq.slot, c.seq.index, max(0, c.start - SHARED_TAIL)) for c in read if c.is_first]
+        ).ravel(),
         targets=_ints([seq.targets[at - seq.first_output] for seq, at, _ in scored]),
         copy_from=_ints(list(copies.values())),
         copy_to=_ints(list(copies)),
-        ancestors=NOTHING,
-        group_firsts=NOTHING,
-        shared_pages=NOTHING,
-        updates=NOTHING,
-        update_starts=NOTHING,
         pages=pages,
     )
     return Step(batch, [seq for seq, _, _ in outputs], mode)
@@ -139,28 +158,35 @@ def decode_step(sequences: list[Sequence], size: int) -> Step:
     seeds = _ints([seq.request.seed for seq in sequences] + [0] * spare)
     mode, table = _sampling(sequences, size)
     group_firsts, shared_pages = groups(pages, page_starts, positions // PAGE)
-    batch = Batch(
-        token_ids=NOTHING,
+    batch = _batch(
         positions=positions,
         cache_slots=pages[page_starts[:-1] + positions // PAGE] * PAGE + positions % PAGE,
         token_starts=np.arange(size + 1, dtype=np.int64),
         page_starts=page_starts,
-        outputs=NOTHING,
         batch_slots=_ints([seq.slot for seq in sequences] + [PADDING_SLOT] * spare),
         noise_keys=position_keys(seeds, positions),
         sampling=table,
-        history=NOTHING,
-        targets=NOTHING,
-        copy_from=NOTHING,
-        copy_to=NOTHING,
-        ancestors=NOTHING,
         group_firsts=group_firsts,
         shared_pages=shared_pages,
-        updates=NOTHING,
-        update_starts=NOTHING,
         pages=pages,
     )
     return Step(batch, sequences, mode)
+
+
+def with_drafts(step: Step, width: int, least_chances: NDArray[np.float64]) -> Step:
+    spare = [0] * (len(least_chances) - len(step.sequences))
+    batch = replace(
+        step.batch,
+        seeds=_ints([seq.request.seed for seq in step.sequences] + spare),
+        last_positions=_ints([seq.limit - 2 for seq in step.sequences] + spare),
+        least_chances=least_chances.view(np.int64),
+    )
+    return replace(step, batch=batch, width=width)
+
+
+def _batch(**arrays: Ints) -> Batch[Ints]:
+    """Its other fields are empty."""
+    return Batch(**{field.name: NOTHING for field in fields(Batch)} | arrays)
 
 
 def pack(batch: Batch[Ints]) -> tuple[Ints, list[slice]]:
@@ -183,13 +209,12 @@ def _sampling(sequences: list[Sequence], size: int) -> tuple[SamplingMode, Ints]
     return mode, sampling_table(requests, size).ravel().view(np.int64)
 
 
-def _history(chunks: list[Chunk]) -> abc.Iterator[tuple[Any, int, int]]:
+def _history(chunk: Chunk) -> Ints:
     """A first chunk also brings the tokens before it, which the prefix cache spared it."""
-    for chunk in chunks:
-        if has_penalty(chunk.seq.request.sampling):
-            start = 0 if chunk.is_first else chunk.start
-            tokens = chunk.seq.tokens(start)[: chunk.stop - start]
-            yield from ((chunk.seq.slot, at, token) for at, token in enumerate(tokens, start))
+    start = 0 if chunk.is_first else chunk.start
+    tokens = _ints(chunk.seq.tokens(start)[: chunk.stop - start])
+    slots = np.full_like(tokens, chunk.seq.slot)
+    return np.column_stack([slots, np.arange(start, chunk.stop), tokens]).ravel()
 
 
 def _ints(values: list[Any]) -> Ints:

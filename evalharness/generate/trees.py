@@ -14,7 +14,7 @@ from evalharness.generate.pages import PAGE, SCRATCH_PAGE
 from evalharness.generate.sampling_table import SamplingMode, SamplingTable
 from evalharness.generate.step import Batch
 
-REJECTED = -2  # the token of a node that is off the confirmed path
+REJECTED, UNUSED = -2, -3  # the token of a node off the confirmed path, and of one past the tree
 
 
 class TreeStep:
@@ -67,13 +67,13 @@ class TreeStep:
         return self._roots[self._fed // tokens.shape[1]], paths.flatten(0, 1)[self._fed].int()
 
     def confirm(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """[rows, width], what the model chose at each node or `REJECTED`; and each path's end."""
+        """[rows, width], what the model chose at each confirmed node; and each path's last node."""
         tokens, depths, ancestors, _ = self._trees
         chosen = chosen[self.outputs]
         parents = ancestors.gather(2, (depths - 1).clamp(min=0)[..., None])[..., 0]
         agrees = (chosen.gather(1, parents) == tokens) | (depths == 0)
         kept = agrees.gather(1, ancestors.flatten(1)).view_as(ancestors).all(2) & self._real
-        return chosen.where(kept, REJECTED), (self.outputs * kept).amax(1)
+        return chosen.where(kept, REJECTED).where(self._real, UNUSED), (self.outputs * kept).amax(1)
 
 
 def path_moves(batch: Batch[Tensor], last: Tensor) -> tuple[Tensor, Tensor]:

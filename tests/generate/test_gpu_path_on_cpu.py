@@ -35,7 +35,7 @@ class ReplayingRunner(GraphRunner):
     """Like a graph, a replay sees only the buffers it was captured with, and reuses its output."""
 
     def _capture(self, forward):
-        values = torch.zeros(self.slots, dtype=torch.long)
+        values = torch.zeros(self.slots * self.costs.widest, dtype=torch.long)
 
         def replay():
             output = forward()
@@ -91,7 +91,7 @@ def test_graphs_follow_each_slots_own_sampling(checkpoints, request):
 
 def test_a_wrong_penalty_kernel_gives_way_to_plain_torch(checkpoints, gpu_path, monkeypatch):
     class Faulty(Kernels):
-        def penalize(self, logits, history, table):
+        def penalize(self, logits, *_):
             return logits.float()
 
     assert "chose other tokens" in slow_path_with(Faulty, checkpoints["qwen2"], monkeypatch)

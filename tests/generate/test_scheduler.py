@@ -1,23 +1,26 @@
 """The scheduler alone, against a cache that stores each token's whole history in its slot."""
 
 from dataclasses import replace
+from functools import reduce
 from types import SimpleNamespace
 
 import numpy as np
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evalharness.generate.draft_budget import GPU_COSTS
 from evalharness.generate.loop import Loop
 from evalharness.generate.pages import PAGE, cache_slots, pages_for
 from evalharness.generate.requests import Request
 from evalharness.generate.runner import Output
 from evalharness.generate.sequences import Sequence
-from evalharness.generate.speculative import Repeats
+from evalharness.generate.trees import REJECTED
+from tests.generate.backends import one_layer
 
 END = 0
-SHAPE = SimpleNamespace(
-    window=None, recurrent=False, cache_values_per_token=10**4, parameters_used=lambda tokens: 10**8
-)
+SHAPE = one_layer(1024, 3072, 16, 8, 128)
+MODES = [{}, {"lookahead": 3}, {"drafts": True}, {"drafts": True, "lookahead": 3}]
 
 
 def extend(history, token):
@@ -25,7 +28,6 @@ def extend(history, token):
 
 
 def choose(history, last):
-    """Mostly a cycle, so that drafts are often right and sometimes wrong."""
     return history % 97 if history % 5 == 0 else last % 7 + 1
 
 
@@ -46,6 +48,8 @@ class Simulator:
         kernels = SimpleNamespace(prefill_tokens=prefill_tokens, speculative=drafts, shape=SHAPE)
         self.model, self.pages, self.lookahead = SimpleNamespace(kernels=kernels), pages, lookahead
         self.slots, self.cache, self.last, self.batches = slots, {}, {0: 0}, []
+        # So dear that the width keeps changing.
+        self.padded, self.costs, self.roots = bool(lookahead), GPU_COSTS._replace(drafting=1e10), {}
 
     def padded_size(self, rows):
         return rows + rows % 2
@@ -54,6 +58,10 @@ class Simulator:
         batch, cache = step.batch, self.cache
         self.batches.append(batch)
         slots = batch.batch_slots.tolist()
+        self.roots |= dict.fromkeys(batch.joining[::3].tolist(), 0)
+        if step.width > 1:
+            rows = [self.verify(batch, row, step.width) for row in range(len(slots))]
+            return Output(torch.tensor(rows).flatten())
         tokens = [self.last[slot] for slot in slots] if batch.decoding else batch.token_ids
         cache |= zip(batch.cache_slots.tolist(), map(int, tokens), strict=True)
         cache |= {b: cache[a] for a, b in zip(batch.copy_from, batch.copy_to, strict=True)}
@@ -61,6 +69,23 @@ class Simulator:
         chosen = [choose(read(cache, batch, at), int(tokens[at])) for at in outputs]
         self.last |= zip(slots, chosen, strict=True)
         return Output(np.array(chosen))
+
+    def verify(self, batch, row, width):
+        """As if some drafts were right and the rest wrong, from where only the device knows."""
+        slot, end = batch.batch_slots[row], batch.last_positions[row]
+        root = max(self.roots.get(slot, 0), batch.positions[row])
+        pages, chosen = batch.pages[batch.page_starts[row] : batch.page_starts[row + 1]], []
+        if not slot or root > end:
+            return [1] + [REJECTED] * (width - 1)
+        places = cache_slots(pages, np.arange(min(root + width, end + 1))).tolist()
+        self.cache |= dict.fromkeys(places[root:], -1)
+        history = reduce(extend, map(self.cache.get, places[:root]), 0)
+        for place in places[root:][: 1 + history % width * (root // 40 % 2)]:
+            self.cache[place] = token = self.last[slot]
+            self.last[slot] = choose(history := extend(history, token), token)
+            chosen.append(self.last[slot])
+        self.roots[slot] = root + len(chosen)
+        return chosen + [REJECTED] * (width - len(chosen))
 
 
 def simulate(requests, slots, *limits, **mode):
@@ -94,7 +119,7 @@ requests = st.builds(
     st.integers(1, 8),
     st.integers(0, 12),
     st.sampled_from([7, 64, 1000]),
-    st.sampled_from([{}, {"lookahead": 3}, {"drafts": True}]),
+    st.sampled_from(MODES),
 )
 def test_any_schedule_gives_the_uncached_tokens(requests, rows, spare, budget, mode):
     least = max(pages_for(len(r.prompt_ids) + r.max_new_tokens) for r in requests)
@@ -108,7 +133,7 @@ def test_any_schedule_gives_the_uncached_tokens(requests, rows, spare, budget, m
     st.integers(1, 5),
     st.integers(0, 12),
     st.sampled_from([7, 1000]),
-    st.sampled_from([{}, {"lookahead": 3}, {"drafts": True}]),
+    st.sampled_from(MODES),
 )
 def test_joining_leaving_and_later_turns_change_no_token(events, slots, spare, budget, mode):
     pages = 8 + spare
@@ -183,20 +208,3 @@ def test_a_free_slot_is_refilled_at_once():
     decoding = [batch for batch in batches if batch.decoding]
     assert len(decoding) == 20
     assert all(batch.batch_slots.all() for batch in decoding)  # Slot 0 is padding.
-
-
-def test_drafts_give_the_same_tokens_in_fewer_steps():
-    requests = [Request([seed], 300) for seed in range(1, 4)]
-    (plain, steps), (drafted, fewer) = (simulate(requests, 3, drafts=on) for on in (False, True))
-    assert drafted == plain
-    assert len(fewer) < 0.6 * len(steps)
-
-
-def test_a_draft_follows_the_longest_repeat_and_goes_round_a_loop():
-    repeats = Repeats()
-    repeats.extend([1, 2, 3, 150_000, 9, 3, 7, 1, 2, 3])
-    assert (repeats.matched, repeats.continuation(2)) == (3, [150_000, 9])
-    repeats.extend([5])
-    assert repeats.matched == 0
-    repeats.extend([6, 5, 6])
-    assert (repeats.matched, repeats.continuation(5)) == (2, [5, 6, 5, 6, 5])

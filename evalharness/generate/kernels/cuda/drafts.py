@@ -150,9 +150,8 @@ def grow(
         token = tl.max(tl.where((chances == chance) & (nodes == parent), following, -1))
         chances = tl.where((nodes == parent) & (following == token), 0.0, chances)
 
-        grows = (chance > least) & (node < most) & (size == node)
-        size += grows.to(tl.int32)
-        new, below = (nodes == node) & grows, _row(depth, parent) + 1
+        size += tl.where(chance > least, 1, 0) * tl.where((node < most) & (size == node), 1, 0)
+        new, below = (nodes == node) & (nodes < size), _row(depth, parent) + 1
         shifted = tl.where(tl.trans(back) == back + 1, _row(last, parent), 0)
         last = tl.where(new, tl.where(back == 0, token, tl.sum(shifted, 1)[None, :]), last)
         path = tl.where(depths < below, _row(ancestors, parent), node)
