@@ -77,7 +77,7 @@ class _NoModel:
     def states(self, token_ids: Tensor, *_: Any) -> Tensor:
         return token_ids
 
-    def logits(self, states: Tensor) -> Tensor:
+    def logits(self, states: Tensor, _: bool) -> Tensor:
         return states
 
     def accept(self, *_: Any) -> None:

@@ -54,6 +54,7 @@ class DraftBudget:
             if mixer in shape.attentions:
                 window = mixer.window or shape.context
                 self._values_by_window[window] += 2 * mixer.kv_heads * mixer.head_dim
+        self._state_values = sum(mixer.cache.nbytes(2) for mixer in shape.recurrent) // 2
         self._tried, self._kept = np.zeros((2, self.widest))  # for each node
         self._spent = 0.0  # the accepted drafts that would have paid for all that were fed
         self._width = 1
@@ -65,14 +66,16 @@ class DraftBudget:
         tokens = min(max(128, self._slots * (4 if step.mode.penalizes else 8)), self._most_tokens)
         widest = max(1, min(self.widest, tokens // rows))
         shared = PAGE * batch.shared_pages * (batch.group_firsts != np.arange(rows))
-        attention = self._values(batch.positions) * costs.cache_reuse
+        attention = (self._values(batch.positions) + self._state_values) * costs.cache_reuse
         reading = self._values(batch.positions - shared) * (costs.cache_read - costs.cache_reuse)
 
         def cost(width: int) -> Floats:
             """Each row's part of the step."""
             products = width * self._weights(1) * costs.product
             common = self._weights(rows * width) * costs.weight_read + costs.drafting * (width > 1)
-            return reading + width * attention + products + common / rows
+            # A state is read and written, and with drafts once more for the accepted path.
+            states = 2 * min(width, 2) * self._state_values * costs.cache_read
+            return reading + states + width * attention + products + common / rows
 
         self._tried *= MEMORY
         self._kept *= MEMORY

@@ -12,7 +12,7 @@ from evalharness.generate.kernels.plain import History
 from evalharness.generate.model import Model
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling import choose_tokens
-from evalharness.generate.sampling_table import SamplingMode
+from evalharness.generate.sampling_table import GREEDY, SamplingMode
 from evalharness.generate.speculative import Drafter
 from evalharness.generate.step import PADDING_SLOT, Batch, Step, pack
 from evalharness.generate.trees import TreeStep
@@ -99,7 +99,7 @@ class Runner:
             scores = self._log_probabilities(states[chosen:], batch.targets)
         if not chosen:
             return Output(batch.batch_slots, scores)
-        logits = self.model.logits(states[:chosen])
+        logits = self.model.logits(states[:chosen], mode == GREEDY and not keep_logits)
         tokens = self._choose(logits, batch, mode)
         # A sequence with NaN logits may run a few more steps before that is seen.
         self._history[batch.batch_slots, batch.chosen_positions + 1] = tokens.clamp(min=0).int()
@@ -112,9 +112,8 @@ class Runner:
         assert self._drafter
         trees = self._drafter.draft(planned, mode, width)
         batch = trees.batch
-        logits = self.model.logits(
-            self.model.states(trees.token_ids, batch, self._cache, self._twins)
-        )
+        states = self.model.states(trees.token_ids, batch, self._cache, self._twins)
+        logits = self.model.logits(states, mode == GREEDY and not keep_logits)
         chosen = self._choose(logits, batch, mode, trees)
         tokens, last = trees.confirm(chosen)
         self._drafter.advance(batch, chosen, last)
