@@ -73,7 +73,9 @@ class SnapshotCache(PrefixCache):
         first, start = self._runs.pop(), seq.cached
         updates = np.full((stop - start, 3), NONE, np.int64)
         updates[:, 0] = range(first, first + len(updates))
-        updates[0, 1], updates[-1, 2] = seq.slot if start else ZEROS, seq.slot
+        updates[0, 1] = seq.slot if start else ZEROS
+        if stop + 1 < seq.limit or stop < seq.length:  # Else no token will follow.
+            updates[-1, 2] = seq.slot
         self._runs.append(first)
         if source := self._source:
             updates[0, 1], self._source = self._slots + source, None

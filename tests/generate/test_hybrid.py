@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from evalharness.checkpoint.architecture import DeltaNet
 from evalharness.checkpoint.support import native_gap
 from evalharness.errors import UserError
+from evalharness.generate import parity
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.kernels.plain_delta import DeltaWeights, States
@@ -26,9 +27,11 @@ from tests.generate.models import (
     engine_for,
     generate,
     random_prompts,
+    reference,
     save_random_checkpoint,
 )
 from tests.generate.test_families import HEADER, TAILS, altered, assert_equals_transformers
+from tests.generate.test_gpu_path_on_cpu import gpu_path, slow_path_with  # noqa: F401 (a fixture)
 from tests.generate.trees import with_trees
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice to trainers
@@ -156,8 +159,36 @@ def test_the_text_side_of_a_published_checkpoint(tmp_path, family):
     weights = load_file(path := folder / "model.safetensors") | {"mtp.fc.weight": torch.ones(2)}
     save_file({name: each.clone() for name, each in weights.items()}, path, {"format": "pt"})
     assert_equals_transformers(folder)
+    reference(folder).save_pretrained(tmp_path / "tuned")
+    assert_equals_transformers(tmp_path / "tuned")
     model = train(folder, tmp_path / "lora", target_modules="all-linear")
     assert_matches(model, folder, tmp_path / "lora", "native")
+
+
+def test_names_as_transformers_5_5_saved_them(saved, tmp_path):
+    folder, requests = altered(saved["qwen3_5_text"], tmp_path), [Request(HEADER, 5)]
+    weights = load_file(folder / "model.safetensors") | {"model.visual.weight": torch.ones(2)}
+    nested = "model." + "language_model." * 3
+    weights = {name.replace("model.", nested): each.clone() for name, each in weights.items()}
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    assert generate(folder, requests) == generate(saved["qwen3_5_text"], requests)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "olmo3"])
+def test_padded_buckets_and_lookahead(saved, gpu_path, family):  # noqa: F811
+    prompts = [HEADER[:60], HEADER[:60], HEADER[:40] + TAILS[0], TAILS[1], HEADER]
+    assert_equals_transformers(saved[family], prompts, 70, kernels="plain", cache_tokens=576)
+
+
+def test_the_first_use_check_finds_a_wrong_snapshot(saved, gpu_path, monkeypatch):  # noqa: F811
+    class Faulty(Kernels):
+        def delta_rule(self, shape, x, weights, updates, states):
+            table = updates.table.clone()
+            table[table[:, 1] > parity.SLOTS, 1] = ZEROS
+            return super().delta_rule(shape, x, weights, updates._replace(table=table), states)
+
+    monkeypatch.setattr(parity, "PROMPT_LENGTHS", (20, 30))
+    assert "logits that differ" in slow_path_with(Faulty, saved["qwen3_5_text"], monkeypatch)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,11 @@ from evalharness.checkpoint.families.rope import LINEAR
 
 _QWEN3_5 = {"head_dim": 256, "num_key_value_heads": 4, "partial_rotary_factor": 0.25}
 _QWEN3_5_MOE = {"num_key_value_heads": 2, "num_experts": 256, "num_experts_per_tok": 8}
-_DRAFT_HEAD = (r"^(model\.)?mtp\..*", "")  # which transformers leaves out too
+_RENAMES = (
+    # A text model may be saved under its parent's names, and transformers 5.5 repeated them.
+    (r"^model\.(language_model\.)+", "model."),
+    (r"^(model\.)?(mtp|visual)\..*", ""),  # `mtp` is a head for drafts
+)
 
 
 def qwen2(config: Config) -> Architecture:
@@ -60,7 +64,7 @@ def _hybrid(config: Config, mlp: Mlp | Experts) -> Architecture:
     attention = parts.attention(config, partial_rope=True, output_gate=True, qk_norm="each head")
     kinds = parts.layer_types(config, config.size("full_attention_interval", 4), others=LINEAR)
     layers = [Layer(delta if kind == LINEAR else attention, mlp) for kind in kinds]
-    return parts.decoder(config, layers, norm_offset=1.0, renames=(_DRAFT_HEAD,))
+    return parts.decoder(config, layers, norm_offset=1.0, renames=_RENAMES)
 
 
 def _mlp(config: Config, index: int) -> Mlp | Experts:
