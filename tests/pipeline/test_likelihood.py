@@ -91,11 +91,10 @@ def test_the_page_shows_each_choices_likelihood(run):
     page = (result.folder / "report.html").read_text()
     chunk = re.search(r'id="chunk0">([^<]+)', page)[1]
     _, _, panels = zlib.decompress(base64.b64decode(chunk)).split(b"\xff")[:3]
-    shown = dict(json.loads(panels))["Choices"]
     row = result.samples[0]
-    lines = shown.split("\n")
-    for line, text, value in zip(lines, row["choices"], row["log_likelihoods"], strict=True):
-        assert f"{text}  (log-likelihood {value:.3f}" in line
+    shown = [(text, title.split("\t")[1]) for _, title, text in json.loads(panels)]
+    values = (f"{value:.3f}" for value in row["log_likelihoods"])
+    assert shown == list(zip(row["choices"], values, strict=True))
     assert "acc_norm" in page
     assert "Cut off" not in page
 
