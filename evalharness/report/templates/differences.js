@@ -128,8 +128,6 @@ async function findDifferences(form) {
 }
 
 const differencesSection = document.getElementById("differences");
-if (differencesSection) {
-  const options = Object.entries(CAUSES).map(([cause, title]) => new Option(title.toLowerCase(), cause));
-  differencesSection.querySelector("[name=cause]").append(...options);
-  addList(differencesSection, { page: "pairs", open: "pair" }, findDifferences, { openFirst: true });
-}
+const options = Object.entries(CAUSES).map(([cause, title]) => new Option(title.toLowerCase(), cause));
+differencesSection.querySelector("[name=cause]").append(...options);
+addList(differencesSection, { page: "pairs", open: "pair" }, findDifferences, { openFirst: true });
