@@ -109,7 +109,7 @@ def test_a_product_depends_on_neither_the_batch_nor_the_threads(twins, monkeypat
 
     assert_close(whole, twins[1].linear(x, twins[1].prepare(weight, bias)))
     for threads, count in enumerate([1, 2, 4, 5, 7, 65], 1):
-        kernels._threads = threads
+        kernels._team.size = threads
         assert torch.equal(kernels.linear(x[-count:], linear), whole[-count:])
 
 
@@ -146,3 +146,13 @@ def test_a_screen_that_rules_nothing_out_is_dropped(twins, value):
 
     assert not kernels._screen.pays
     torch.testing.assert_close(logits, kernels.linear(x, head), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("columns", [12, 43])
+def test_torch_gives_rope_and_likelihoods_the_bits_of_the_row_alone(twins, columns):
+    angles = torch.arange(0, 131072, 997)[:, None] * torch.rand(columns)
+    logits, targets = 4 * random(twins[0], 9, 4099), torch.arange(9)
+    for function in (torch.cos, torch.sin):
+        assert torch.equal(torch.stack([function(row.clone()) for row in angles]), function(angles))
+    alone = [twins[0].log_probabilities(logits[[i]], targets[[i]]) for i in range(9)]
+    assert torch.equal(torch.cat(alone), twins[0].log_probabilities(logits, targets))

@@ -27,7 +27,7 @@ layer = Layer(Attention(1, 1, LANES, 1.0, Rope((1.0,) * (LANES // 2))), Mlp(LANE
 shape = Architecture((layer,), hidden=LANES, vocab=LANES, context=LANES)
 kernels = CpuKernels(shape, torch.device("cpu"), getattr(torch, choose_dtype("auto", "cpu")))
 runner = Runner(Model(read_weights(Ones(Path(), {}, kernels, None)), kernels), slots=1, pages=4)
-samplings = Sampling(1.0), Sampling(1.0, presence_penalty=1.0)
+samplings = Sampling(), Sampling(1.0), Sampling(1.0, presence_penalty=1.0)
 # They start alike, so that there is a prefix to copy.
 requests = [Request([0, i], 2, sampling=sampling) for i, sampling in enumerate(samplings)]
 Loop(runner).run([Sequence(i, request, shape.context) for i, request in enumerate(requests)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 import torch
 from numpy import ndarray
@@ -23,6 +22,7 @@ from evalharness.generate.kernels.cpu.drafts import draft
 from evalharness.generate.kernels.cpu.panels import as_panels, rows_of
 from evalharness.generate.kernels.cpu.screen import Screen
 from evalharness.generate.kernels.cpu.shares import UNITS_PER_THREAD
+from evalharness.generate.kernels.cpu.team import Team
 from evalharness.generate.kernels.cpu.tiles import MULTIPLIES_BYTES
 from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.kernels.cpu.visits import plan_visits
@@ -63,11 +63,7 @@ class CpuKernels(Kernels):
 
     def __init__(self, shape: Architecture, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(shape, device, dtype)
-        # Equal teams let numba and torch share OpenMP's threads instead of spinning side by side.
-        threads = torch.get_num_threads()
-        self._threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-        numba.set_num_threads(self._threads)
-        torch.set_num_threads(threads)  # Starting numba's threads resets OpenMP's count.
+        self._team = Team()
         # Our product beats oneDNN's in vector registers, but not against AMX's tiles.
         self._own_product = dtype == torch.float32 or not cpu_has("amx-bf16")
         self._screen: Screen | None = None  # of the head, made at its first greedy step
@@ -102,7 +98,7 @@ class CpuKernels(Kernels):
             return _library_product(x, linear)
         inputs = _arrays(x, *linear)
         out = self._buffers.take("product", len(inputs[0]), len(inputs[2]))
-        matmul.multiply(self._threads, *inputs, array_of(out))
+        matmul.multiply(self._team.size, *inputs, array_of(out))
         return out
 
     def highest_of_linear(self, x: Tensor, head: Linear) -> Tensor:
@@ -113,13 +109,14 @@ class CpuKernels(Kernels):
         if not self._screen.pays:
             return self.linear(x, head)
         out = self._buffers.take("product", len(inputs), len(panels) * LANES)
-        self._screen.multiply(self._threads, inputs, array_of(out))
+        self._screen.multiply(self._team.size, inputs, array_of(out))
         return out
 
     def as_embedding(self, head: Linear) -> Tensor | None:
         return head.weight if self._own_product else None
 
     def embed(self, embedding: Tensor, token_ids: Tensor) -> Tensor:
+        self._team.resize()  # Every step starts here.
         if embedding.ndim == 2:
             return super().embed(embedding, token_ids)
         return rows_of(embedding, token_ids).view(self.dtype)
@@ -165,7 +162,7 @@ class CpuKernels(Kernels):
     def grouped_linear(self, x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
         inputs = _arrays(x, weights, ends, self._no_bias)
         out = self._buffers.take("grouped product", len(inputs[0]), inputs[1].shape[1] * LANES)
-        experts.multiply(self._threads, *inputs, array_of(out))
+        experts.multiply(self._team.size, *inputs, array_of(out))
         return out
 
     def prepare_packed(self, weights: Packed) -> Packed:
@@ -173,7 +170,7 @@ class CpuKernels(Kernels):
 
     def packed_linear(self, x: Tensor, weights: Packed, ends: Tensor) -> Tensor:
         out = self._buffers.take("grouped product", len(x), weights.pairs.shape[1] * LANES)
-        experts.multiply_packed(self._threads, *_arrays(x, *weights, ends, self._no_bias, out))
+        experts.multiply_packed(self._team.size, *_arrays(x, *weights, ends, self._no_bias, out))
         return out
 
     def combine(self, x: Tensor, routes: Routes) -> Tensor:
@@ -207,7 +204,7 @@ class CpuKernels(Kernels):
         tokens, window = len(rows[0]), shape.window or attention.NO_WINDOW
         rows.append(array_of(batch.ancestors).reshape(tokens, -1))
         most_tokens = max(1, attention.BLOCK * shape.kv_heads // shape.heads)
-        most_pages = len(batch.pages) * shape.kv_heads // (self._threads * UNITS_PER_THREAD)
+        most_pages = len(batch.pages) * shape.kv_heads // (self._team.size * UNITS_PER_THREAD)
         plan = (
             *plan_visits(*rows, window, most_tokens, most_pages),
             *rows,
@@ -222,7 +219,7 @@ class CpuKernels(Kernels):
                 *_pages(cache),
                 NO_SINKS if sinks is None else array_of(sinks),
             )
-            attention.attend(self._threads, *inputs, *plan, array_of(out))
+            attention.attend(self._team.size, *inputs, *plan, array_of(out))
             return out
 
         return attend
@@ -231,7 +228,7 @@ class CpuKernels(Kernels):
         self, shape: DeltaNet, x: Tensor, weights: DeltaWeights, updates: Updates, states: States
     ) -> Tensor:
         out = self._buffers.take("recalled", len(x), shape.value_heads * shape.value_dim)
-        scratch = self._float_buffers.take("state", self._threads, delta.scratch_size(shape))
+        scratch = self._float_buffers.take("state", self._team.size, delta.scratch_size(shape))
         stored = (array.reshape(-1) for array in _arrays(states.matrices, states.tails))
         learned = *_arrays(*weights[:4]), weights.eps
         delta.delta_rule(
