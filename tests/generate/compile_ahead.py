@@ -14,7 +14,6 @@ from types import SimpleNamespace
 
 import torch
 import triton
-from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
@@ -22,12 +21,14 @@ from evalharness.checkpoint.architecture import ClampedExperts, Experts
 from evalharness.generate.kernels.cuda.card import Card
 from evalharness.generate.kernels.cuda.kernels import CudaKernels
 from evalharness.generate.kernels.cuda.older import OlderKernels
+from evalharness.generate.kernels.cuda.overlap import IN_TRITON
 from evalharness.generate.kernels.mxfp4 import Packed
 from evalharness.generate.kernels.plain import History, Linear, Norm
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
 from tests.generate.backends import one_layer
 
+PTXAS = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
 capability, shared_memory, dtype = int(sys.argv[1]), int(sys.argv[2]), getattr(torch, sys.argv[3])
 
 
@@ -38,7 +39,7 @@ def compile_instead(kernel, *arguments, grid, warmup, **named):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "k.ptx").write_text(ptx)
             target = re.search(r"\.target (\w+)", ptx)[1]
-            command = [knobs.nvidia.ptxas.path, "-v", "--gpu-name", target, "k.ptx"]
+            command = [PTXAS, "-v", "--gpu-name", target, "k.ptx"]
             notes = subprocess.check_output(
                 command, cwd=folder, stderr=subprocess.STDOUT, text=True
             )
@@ -51,7 +52,7 @@ def compile_instead(kernel, *arguments, grid, warmup, **named):
         "shared": compiled.metadata.shared,
         "prefetches": "cp.async" in ptx,
         "waits": "griddepcontrol.wait" in ptx,
-        "starts early": compiled.metadata.launch_pdl,
+        "starts early": getattr(compiled.metadata, "launch_pdl", False),
         "multiplies": sorted(set(re.findall(r"\b(wgmma|mma)\.", ptx))),
     }
     print(json.dumps(facts))
@@ -64,7 +65,7 @@ absent_card = SimpleNamespace(
 )
 triton.runtime.driver.set_active(absent_card)
 launch, JITFunction.run = JITFunction.run, compile_instead
-card = Card(108, shared_memory, divmod(capability, 10), overlaps=capability >= 90)
+card = Card(108, shared_memory, divmod(capability, 10), overlaps=IN_TRITON and capability >= 90)
 ints, floats = torch.zeros(1024, dtype=torch.long), torch.zeros(4, 64)
 x = torch.zeros(4, 1024, dtype=dtype)
 norm = Norm(x[0].float(), 1e-6)
@@ -103,7 +104,7 @@ def usual():
     kernels.rotate_and_store(*kernels.shape.attentions, x, norm, (floats, floats), ints, cache)
     for step in ((1, 1, True), (16, 128, True), (3, 1001, False)):
         attend(kernels, *step)
-    for tokens, outputs in ((1, 4096), (8, 1024), (2048, 1024), (2048, 4096)):
+    for tokens, outputs in ((1, 4096), (8, 1024), (2048, 1024), (8192, 4096)):
         multiply(kernels, tokens, outputs, 2048)
     logits = torch.zeros(4, kernels.shape.vocab, dtype=dtype)
     table = SamplingTable(*[floats[0]] * len(SamplingTable._fields))
