@@ -1,6 +1,7 @@
 """`make gpu-check` at toy sizes, so that a card's time is not lost to a typo."""
 
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -39,9 +40,20 @@ def toy(tmp_path, monkeypatch):
         ("hybrid", "tokens a row and step"),
     ],
 )
-def test_a_part_runs_to_its_end(toy, capsys, part, line):
+def test_a_part_runs_to_its_end(toy, capsys, monkeypatch, part, line):
+    if part != "bits":
+        monkeypatch.setattr(toy, "_use_first", lambda *_: None)
     parts.PARTS[part](toy)
     assert line in capsys.readouterr().out
+
+
+def test_drafts_of_forced_tokens_are_accepted(toy, capsys):
+    toy.sized = lambda work: work
+    toy._use_first = lambda *_: None
+
+    toy.run(Workload(problems=1, mean_tokens=45, cap=45), "real traces", width=8)
+
+    assert float(re.search(r"(\S+) tokens a row and step", capsys.readouterr().out)[1]) > 2
 
 
 def test_without_traces_no_acceptance_is_claimed(toy, capsys):

@@ -1,7 +1,8 @@
 """The real command line on an altered engine: `python -m benchmarks.gpu.altered JOB.json KEY=...`.
 
 The job may give `texts` to force: every token is computed and chosen as ever, and then replaced.
-It may ask for the `older` kernels. With `toy`, plain torch takes a card's path on the CPU.
+It may ask for the `older` kernels, or for trees of one `width` whatever they cost. With `toy`,
+plain torch takes a card's path on the CPU.
 """
 
 import json
@@ -16,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from evalharness.cli.main import main
 from evalharness.generate import engine
+from evalharness.generate.draft_check import ALWAYS
 from evalharness.generate.graphs import GraphRunner
 from evalharness.generate.kernels.plain import Kernels
 
@@ -31,18 +33,16 @@ def force(runner, texts, counts: Counter):
 
     def counting_launch(step, *more):
         if step.batch.decoding:
-            counts["row steps"] += len(set(step.sequences))
+            counts["row steps"] += len(step.sequences)
         else:
             starting[:] = [numbers[tuple(seq.request.prompt_ids)] for seq in step.sequences]
         return launch(step, *more)
 
     def forcing_choose(logits, batch, *more):
         choose(logits, batch, *more)
-        positions = batch.positions
         if not batch.decoding:
             text_of_slot[batch.batch_slots] = runner._upload(torch.tensor(starting))
-            positions = positions[batch.outputs]
-        following = (positions + 1).clamp(max=forced.shape[1] - 1)
+        following = (batch.chosen_positions + 1).clamp(max=forced.shape[1] - 1)
         return forced[text_of_slot[batch.batch_slots], following]
 
     runner.launch, runner._choose = counting_launch, forcing_choose
@@ -65,6 +65,8 @@ def run(job_file: str, *overrides: str) -> None:
         changes.append((engine.Engine, "_new_runner", forced_runner))
     if job["older"]:
         changes.append((engine, "choose_kernels", older_kernels))
+    if job["width"]:
+        changes.append((GraphRunner, "costs", ALWAYS._replace(widest=job["width"])))
     if job["toy"]:
         changes += [(engine, "CudaRunner", GraphRunner), (Kernels, "graphs", True)]
         changes += [(Kernels, "speculative", True), (engine.parity, "checked", lambda it, *_: it)]

@@ -64,19 +64,23 @@ class Bench:
         print(f"Acceptance of drafts was not measured: {traces.tokenised_file()} is missing.")
         return None
 
-    def run(self, work: Workload, source: Source, *keys: str, older: bool = False) -> Run:
+    def run(self, work: Workload, source: Source, *keys: str, older=False, width=0) -> Run:
         """A drafter would learn the countdown, so that runs without drafts."""
         keys += ("speculate=false",) if source == "countdown" else ()
-        used = self._scratch / f"used {work.shape} {older} {'compile=true' in keys}"
-        if not self.toy and not used.exists():
-            # Long enough that the steps have drafts, whose kernels are then compiled too.
-            first = replace(work, problems=8, mean_tokens=20, cap=32, shared=4096)
-            compiled = [key for key in keys if key == "compile=true"]
-            self._run(first, "random tokens", compiled, older, "First use, with its check: ")
-            used.touch()
-        return self._run(self.sized(work), source, list(keys), older)
+        self._use_first(work, [key for key in keys if key == "compile=true"], older)
+        return self._run(self.sized(work), source, list(keys), older, width)
 
-    def _run(self, work: Workload, source: Source, keys: list[str], older: bool, note="") -> Run:
+    def _use_first(self, work: Workload, keys: list[str], older: bool) -> None:
+        """Compile and check the kernels, so that no later time includes that."""
+        used = self._scratch / f"used {work.shape} {keys} {older}"
+        if not used.exists():
+            first = replace(work, problems=8, mean_tokens=20, cap=32)
+            self._run(self.sized(first), "random tokens", keys, older, 0, "First use: ")
+            used.touch()
+
+    def _run(
+        self, work: Workload, source: Source, keys: list[str], older: bool, width: int, note=""
+    ) -> Run:
         bandwidth, model = self.bandwidth, self.checkpoint(work.shape, source != "random weights")
         torch.cuda.empty_cache()
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
@@ -86,6 +90,7 @@ class Bench:
         program = ["evalharness"]
         if forced or older or self.toy:
             job = {"texts": texts if forced else None, "older": older, "toy": self.toy}
+            job["width"] = width
             (folder / "job.json").write_text(json.dumps(job))
             program = ["benchmarks.gpu.altered", str(folder / "job.json")]
         command = [
@@ -104,6 +109,7 @@ class Bench:
         read = floor.bytes_read(shape, work.shared + PROMPT_TOKENS, lengths, work.batch_size)
         least, spent = read / bandwidth, timing.generate_seconds
         way = ["older kernels"] * older + [f"forced to {source}" if forced else source, *keys]
+        way += [f"trees of {width}"] if width else []
         print(
             f"{note}{work}; {', '.join(way)}\n  {timing.tokens:,} tokens, "
             f"generation {spent:.1f} s, ordinary floor {least:.1f} s ({spent / least:.2f}x), "
@@ -111,7 +117,8 @@ class Bench:
         )
         if forced:
             steps = json.loads((folder / "counts.json").read_text())["row steps"]
-            print(f"  {(timing.tokens - work.problems) / steps:.2f} tokens a row and step")
+            kept = (timing.tokens - work.problems) / steps
+            print(f"  {kept:.2f} tokens a row and step, counting the steps run ahead past its end")
         if slow_path := json.loads(summary.read_text()).get("slow_path"):
             print(f"  NOT THE FAST PATH: {slow_path}")
         if source != "random weights":

@@ -18,9 +18,15 @@ from evalharness.checkpoint.families import read_architecture
 FULL = Workload()
 SHORT = Workload(problems=256, mean_tokens=340, cap=512)
 REASONING = Workload(128, 5000, 32768, 0.9, sampling=("temperature=0.6", "top_k=20", "top_p=0.95"))
+# DeltaNet takes a prompt's tokens one by one, so a lone prompt leaves most of a card idle.
+LONE_PROMPT = Workload(1, 2, 2, shape="Qwen3.5-0.8B", shared=8192)
 # Each group compiles its own kernels, so they run side by side.
 TESTS = {
-    "equal bits": ["test_cuda_bits.py"],
+    "kernels' bits": ["test_cuda_bits.py"],
+    "the engine's bits": ["test_same_bits.py"],
+    "drafts": ["test_drafts.py"],
+    "DeltaNet": ["test_hybrid.py"],
+    "families' kernels": ["test_family_kernels.py"],
     "kernels in bfloat16": ["test_kernels.py", "-k", "bfloat16"],
     "kernels in float16": ["test_kernels.py", "-k", "not bfloat16"],
     "greedy tokens": ["test_engine.py", "-k", "greedy_tokens and not llama"],
@@ -40,6 +46,7 @@ def full(bench: Bench) -> None:
     plain = bench.run(FULL, "countdown")
     _compare("Equal bits take", plain, "on older kernels", bench.run(FULL, "countdown", older=True))
     _compare("Useless drafts take", bench.run(FULL, "random tokens"), "without drafts", plain)
+    bench.with_drafts(FULL)  # The first time may have compiled the narrower trees' kernels.
 
 
 def bits(bench: Bench) -> None:
@@ -124,6 +131,14 @@ def batches(bench: Bench) -> None:
         bench.run(work, "countdown")
 
 
+def widths(bench: Bench) -> None:
+    """To fit `draft_budget.GPU_COSTS`."""
+    for batch_size, problems in ((128, 256), (8, 16)):
+        for width in (1, 2, 4, 8):
+            work = replace(FULL, batch_size=batch_size, problems=problems)
+            bench.run(work, "real traces" if bench.traces else "random tokens", width=width)
+
+
 def large(bench: Bench) -> None:
     work = replace(FULL, shape="Qwen3-8B", problems=256)
     bench.with_drafts(work)
@@ -170,6 +185,8 @@ USUAL = {
 }
 PARTS = USUAL | {
     "batches": batches,
+    "widths": widths,
+    "prompt": lambda bench: bench.run(LONE_PROMPT, "random tokens", "speculate=false"),
     "8b": large,
     "compile": lambda bench: bench.run(FULL, "countdown", "compile=true"),
 }

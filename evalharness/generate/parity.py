@@ -18,6 +18,7 @@ from torch import Tensor
 from evalharness.core.paths import cache_folder
 from evalharness.errors import UserError
 from evalharness.generate import memory
+from evalharness.generate.draft_check import drafts_fault
 from evalharness.generate.kernels.choice import explaining_compilers
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.loop import Loop
@@ -52,17 +53,23 @@ Check = Callable[[Runner], str | None]  # gives what is wrong, if anything
 
 def checked(model: Model, runner: NewRunner, setting: str) -> Model:
     """The model, on the fastest kernels that pass. Their `slow_path` tells of any that did not."""
-    fastest = kernels = model.kernels
-    fault_of = partial(_fault, runner=runner, setting=setting)
-    if not (fault := fault_of(model, _results_fault)):
-        return model
-    if (older := fastest.fallback()) and not fault_of(Model(model.weights, older), _results_fault):
-        kernels, way = older, "on older kernels, without drafts"
+    fastest = model.kernels
+
+    def fault_of(kernels: Kernels, check: Check) -> str | None:
+        return _fault(Model(model.weights, kernels), check, runner, setting)
+
+    if fault := fault_of(fastest, _results_fault):
+        kernels, way = fastest.fallback(), "on older kernels, without drafts"
+        if not kernels or fault_of(kernels, _results_fault):
+            kernels, way = Kernels(fastest.shape, fastest.device, fastest.dtype), "in plain torch"
+        way += ", which is slower and lets a result change with the batch"
+    elif fastest.speculative and (fault := fault_of(fastest, drafts_fault)):
+        kernels, way = fastest, "without drafts, which is slower"
+        kernels.speculative = False
     else:
-        kernels, way = Kernels(fastest.shape, fastest.device, fastest.dtype), "in plain torch"
+        return model
     kernels.slow_path = (
-        f"This runs {way}, which is slower, and a result may change with the batch: on {setting}, "
-        f"the fast kernels {fault}. Please report this."
+        f"This runs {way}: on {setting}, the fast kernels {fault}. Please report this."
     )
     return Model(model.weights, kernels)
 
@@ -79,8 +86,10 @@ def _fault(model: Model, check: Check, runner: NewRunner, setting: str) -> str |
     kernels.shape = kernels.shape.with_mixers(
         lambda mixer: replace(mixer, window=mixer.window and min(mixer.window, WINDOW))
     )
-    kernels.speculative = False
+    kernels.speculative = check is drafts_fault
     passed = _record(kernels, f"{setting}: {check.__name__}")
+    if passed.exists() and check is drafts_fault:
+        return None
     crashed = passed.with_suffix(".crashed")
     if crashed.exists():
         return f"{crashed.read_text()} (delete {crashed} to try them again)"

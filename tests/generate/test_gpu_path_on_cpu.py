@@ -13,7 +13,7 @@ from torch import Tensor
 
 from evalharness.checkpoint.families import read_architecture
 from evalharness.errors import UserError
-from evalharness.generate import engine, parity
+from evalharness.generate import draft_check, engine, parity
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.graphs import GraphRunner
 from evalharness.generate.kernels.choice import choose_kernels
@@ -151,6 +151,9 @@ def tiny(gpu_path, monkeypatch, tmp_path):
 
 def test_the_triton_kernels_pass_the_check_and_drive_the_engine(tiny, monkeypatch):
     use_triton(monkeypatch)
+    monkeypatch.setattr(draft_check, "PAGE", 8)  # for a short prompt
+    monkeypatch.setattr(draft_check, "STEPS", 6)
+    monkeypatch.setattr(draft_check, "SAMPLINGS", draft_check.SAMPLINGS[:1])
     prompts = [(1, 2), (3,) * 12]
 
     with engine_for(tiny) as opened:
@@ -256,6 +259,19 @@ def test_older_kernels_that_fail_too_give_way_to_plain_torch(tiny, monkeypatch):
             return WrongLikelihoods(self.shape, self.device, self.dtype)
 
     assert "in plain torch" in slow_path_with(Faulty, tiny, monkeypatch)
+
+
+@pytest.mark.parametrize("moves", [True, False])
+def test_drafts_that_fail_are_left_out_and_the_kernels_kept(tiny, monkeypatch, moves):
+    class Drafting(Promising):
+        speculative = True
+
+        def moving(self, sources, targets):
+            return super().moving(sources, targets if moves else sources)
+
+    monkeypatch.setattr(draft_check, "PAGE", 8)  # for a short prompt
+    slow_path = slow_path_with(Drafting, tiny, monkeypatch)
+    assert slow_path is None if moves else slow_path.startswith("This runs without drafts")
 
 
 def test_kernels_that_crash_the_card_are_not_tried_again(tiny, monkeypatch):
