@@ -17,15 +17,17 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from evalharness.checkpoint.architecture import ClampedExperts, Experts
+from evalharness.checkpoint.architecture import ClampedExperts, DeltaNet, Experts
 from evalharness.generate.kernels.cuda.card import Card
 from evalharness.generate.kernels.cuda.kernels import CudaKernels
 from evalharness.generate.kernels.cuda.older import OlderKernels
 from evalharness.generate.kernels.cuda.overlap import IN_TRITON
 from evalharness.generate.kernels.mxfp4 import Packed
 from evalharness.generate.kernels.plain import History, Linear, Norm
+from evalharness.generate.kernels.plain_delta import DeltaWeights, States
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
+from evalharness.generate.updates import Updates
 from tests.generate.backends import one_layer
 
 PTXAS = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
@@ -127,6 +129,9 @@ def unusual():
     kernels.packed_linear(copies, Packed(pairs, pairs), routes.ends)
     kernels.clamped_gate(ClampedExperts(512, 32, 8, True, slope=1.702, limit=7.0), x)
     kernels.cap(x, 30.0)
+    weights = DeltaWeights(floats, floats, floats, floats, 1e-6)
+    mixer, states = DeltaNet(16, 48, 128, 128, 4), States(floats, x)
+    kernels.delta_rule(mixer, x, weights, Updates(ints, ints), states)
     for kv_heads in (0, 1):
         mixer = replace(*kernels.shape.attentions, head_dim=512, kv_heads=kv_heads, value_norm=True)
         kernels.rotate_and_store(mixer, x, norm, (floats, floats), ints, kernels.new_cache(2)[0])
