@@ -6,7 +6,7 @@ import os
 import sys
 from collections import abc
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from evalharness.checkpoint.adapter import MERGE_IT, Adapter, read_adapter
 from evalharness.checkpoint.support import context_length
@@ -14,7 +14,7 @@ from evalharness.core.text import first_line
 from evalharness.errors import UserError, require
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.engine import describe_device
-from evalharness.generate.requests import Continuation, Request, Result, Sampling, Work
+from evalharness.generate.requests import Continuation, Likelihood, Request, Result, Sampling, Work
 from evalharness.generate.sequences import Sequence, new_sequence
 from evalharness.generate.settings import EngineSettings
 
@@ -139,7 +139,11 @@ class VllmEngine:
             f"{vllm.model_config.max_model_len:,}. Lower max_new_tokens or dataset.window, or "
             "raise model.tensor_parallel.",
         )
-        options = {"max_tokens": seq.limit - seq.length, "ignore_eos": True, "detokenize": False}
+        options: dict[str, Any] = {
+            "max_tokens": seq.limit - seq.length,
+            "ignore_eos": True,
+            "detokenize": False,
+        }
         if seq.targets:
             # Prompts' likelihoods turn the prefix cache off, so a single token goes without them.
             options |= {"temperature": 0, "logprob_token_ids": [seq.targets[-1]]}
@@ -157,7 +161,7 @@ class VllmEngine:
 
         probe, likelihoods = Continuation([1], range(2, 34)), []
         for self._lora in (None, LoRARequest("adapter", 1, str(adapter.folder))):
-            likelihoods += [one.log_probability for one in run_to_end(self, [probe])]
+            likelihoods += [cast(Likelihood, run_to_end(self, [probe])[0]).log_probability]
         require(
             likelihoods[0] != likelihoods[1],
             f"In vLLM, {adapter.folder} scores as its base. If it is trained: {MERGE_IT}",
