@@ -85,6 +85,7 @@ def test_a_cell_is_the_newest_complete_full_run(add, rank):
         ({"settings": {"template_args": {"effort": "low"}}}, "template_args"),
         ({"settings": {"tolerance": 0.01}}, "tolerance (0.01, not default)"),
         ({"settings": {"judge": {"path": "large"}}}, "judge"),
+        ({"settings": {"vllm_args": '{"quantization": "fp8"}'}}, "vllm_args"),
         ({"errors": 1}, "errors"),
     ],
 )

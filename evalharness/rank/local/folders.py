@@ -12,6 +12,7 @@ from typing import Any
 from evalharness.config.schema import build
 from evalharness.core.records import Summary
 from evalharness.errors import UserError
+from evalharness.generate.settings import EngineSettings
 from evalharness.rank.snapshot import damaged, read_manifest, read_table
 from evalharness.results.run_folder import find_runs, read_samples, read_summary
 from evalharness.stats.scores import Measure, problem_scores
@@ -21,9 +22,9 @@ TABLE = "runs"
 TESTED = "tested"  # a snapshot's `resampling`, since rankings follow the paired tests
 # Every other setting can change a score, so one that is added later tells runs apart unasked.
 _IGNORED_SETTINGS = {
-    *("backend", "device", "gpus", "ray_address", "base_url", "concurrency", "workers"),
-    *("batch_size", "compile", "kernels", "gpu_memory", "cache_tokens", "speculate"),
-    *("adapter", "trust_remote_code", "context", "end_tokens"),  # These belong to the model.
+    *(vars(EngineSettings()).keys() - {"dtype", "vllm_args"}),  # vLLM's arguments can quantise.
+    *("gpus", "ray_address", "base_url", "concurrency", "workers"),
+    *("context", "end_tokens"),  # These belong to the model.
     *("limit", "scoring", "metric"),  # These are in a run's other fields.
 }
 

@@ -46,7 +46,7 @@ def protocol_of(run: LocalRun, by: str) -> Protocol:
         # A chat template changes what a likelihood means, whichever model has it.
         protocol["format"] = _format(run)
     for key in sorted(settings.keys() - _PLACED):
-        if settings[key] not in (None, [], {}):
+        if settings[key] not in (None, [], {}, "{}"):
             protocol[key] = _setting(settings[key])
     if run.scoring != "generate":
         protocol["scoring"] = _setting(run.scoring)
