@@ -98,6 +98,11 @@ class SnapshotCache(PrefixCache):
                 self._snapshots.let_go([snapshot], spent=spent)
             self._updates, self._runs, self._taken_at, self._used = [], [0], {}, []
 
+    def release(self, seq: Sequence) -> None:
+        """With drafts, the last token before a cap may be fed twice, which spoils its keys."""
+        seq.cached = min(seq.cached, seq.limit - 2)
+        super().release(seq)
+
     def _resumable(self, seq: Sequence, pages: list[int], length: int) -> int:
         snapshot = self._latest(seq, length)
         return len(self._tokens[snapshot]) // 4 if snapshot else 0

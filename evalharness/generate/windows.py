@@ -128,7 +128,8 @@ class WindowCache(PrefixCache):
         return paired
 
     def _slide(self, seq: Sequence) -> None:
-        held, first = self._held[seq], self._first_page(seq.cached)
+        # With drafts, a sequence at its cap is fed its last token again until that is seen.
+        held, first = self._held[seq], self._first_page(min(seq.cached, seq.limit - 2))
         for index in range(held.start, first):
             # Others resume within a prompt or near a response's end, but hardly in between.
             spent = index * PAGE >= len(seq.request.prompt_ids)

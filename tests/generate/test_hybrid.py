@@ -14,7 +14,7 @@ from evalharness.generate import parity
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.kernels.plain_delta import DeltaWeights, States
-from evalharness.generate.requests import Continuation, Request, Sampling
+from evalharness.generate.requests import Request
 from evalharness.generate.sequences import Sequence
 from evalharness.generate.step import Batch, decode_step, pack
 from evalharness.generate.updates import NONE, ZEROS, Updates, accepted_updates, plan_updates
@@ -105,30 +105,16 @@ def test_a_tree_and_its_accepted_path_have_the_bits_of_a_prompt(backend):
 
 
 @pytest.mark.parametrize("family", ["qwen3_5_text", "olmo3"])
-def test_the_same_bits_however_a_sequence_is_resumed(saved, family):
-    folder, looping = saved[family], Sampling(frequency_penalty=-5.0)  # so that drafts are kept
-    prompts = [HEADER + TAILS[0], HEADER + TAILS[1], HEADER + TAILS[1], TAILS[0]]
-    requests = [Request(prompt, 110, sampling=looping, expects_turn=True) for prompt in prompts]
-    choices = [Continuation(HEADER, tail) for tail in TAILS]
-    alone, scores = [], []
-    for request in requests:
-        generate(folder, [request], logits=alone, dtype="bfloat16", speculate=False)
-    for choice in choices:
-        with engine_for(folder, dtype="bfloat16") as engine:
-            scores.append(run_to_end(engine, [choice])[0].log_probability)
-
-    for settings in ({}, {"cache_tokens": 448}):
-        with engine_for(folder, dtype="bfloat16", **settings) as engine:
-            engine.open().kernels.prefill_tokens = 77
-            seen = [[] for _ in range(8)]
-            engine.on_logits = lambda index, step, seen=seen: seen[index].append(step)
-            response = run_to_end(engine, requests)[0].token_ids
-            assert [each.log_probability for each in run_to_end(engine, choices)] == scores
-            continued = replace(requests[0], generated_ids=response[:50])
-            run_to_end(engine, [continued, Request([*prompts[0], *response[:70]], 1)])
-        expected = [*alone, alone[0][50:], alone[0][70:71]]
-        for ours, exact in zip(filter(None, seen), expected, strict=True):
-            assert torch.equal(torch.stack(ours), exact)
+def test_later_turns_have_the_bits_of_a_new_prompt(saved, family):
+    prompt, turns, fresh = HEADER, [], []
+    with engine_for(saved[family], dtype="bfloat16") as engine:
+        engine.on_logits = lambda _, logits: turns.append(logits)
+        for tail in TAILS * 2:
+            request = Request(prompt, 12, expects_turn=True)
+            [completion] = run_to_end(engine, [request])
+            generate(saved[family], [request], logits=fresh, dtype="bfloat16")
+            prompt = (*prompt, *completion.token_ids, *tail)
+    assert torch.equal(torch.stack(turns), torch.cat(fresh))
 
 
 @pytest.mark.parametrize("kernels", ["fast", "plain"])

@@ -19,7 +19,7 @@ from evalharness.generate.requests import Request
 from evalharness.generate.sequences import Sequence
 from evalharness.generate.settings import EngineSettings
 from evalharness.generate.updates import NONE, ZEROS
-from evalharness.generate.windows import twins_needed
+from evalharness.generate.windows import WindowCache, twins_needed
 from tests.generate.test_scheduler import Simulator, extend, fed_to, requests, uncached
 
 
@@ -160,6 +160,23 @@ def test_a_cancelled_prefill_leaves_no_half_filled_twin():
     cancelled.cancelled = True
     loop.scheduler.release(cancelled)
     assert fed_to(loop, prompt) == 65
+
+
+def test_a_sequence_that_waits_at_its_cap_keeps_its_window():
+    cache, seq = WindowCache(9, 9, window=2, twins=3), Sequence(0, Request([1] * 60, 6), 10**6)
+    cache.admit(seq, cache.match(seq))
+    cache.grow(seq, 65)
+    seq.cached = 66  # With steps in flight. Its last position is 64, which sees the first page.
+    other = Sequence(1, Request([2] * 70, 1), 10**6)
+    assert cache.can_grow({seq: 65})
+    assert not cache.has_room(other, cache.match(other), spare=0)
+
+
+def test_keys_that_a_repeated_token_may_have_spoiled_are_not_shared():
+    loop, prompt = Loop(Checked(1)), list(range(1, 101))
+    loop.run([first := Sequence(0, Request(prompt, 5), 10**6)])
+    later = Sequence(1, Request([*first.tokens(), 7], 1), 10**6)
+    assert loop.scheduler._cache.match(later).length == first.length - 2
 
 
 def fitted(mixers, longest, free):
