@@ -15,12 +15,17 @@ from evalharness.checkpoint import families
 from evalharness.checkpoint.support import native_gap
 from evalharness.errors import UserError
 from evalharness.generate.backends.choice import make_engine, run_to_end
+from evalharness.generate.loop import Loop
+from evalharness.generate.model import Model
 from evalharness.generate.parity import logit_error
 from evalharness.generate.requests import Continuation, Request, Sampling
+from evalharness.generate.runner import Runner
 from evalharness.generate.scheduler import Scheduler
-from evalharness.generate.sequences import NotFinite
+from evalharness.generate.sequences import NotFinite, Sequence
 from evalharness.generate.settings import EngineSettings
+from evalharness.generate.weights import load_weights
 from tests.backends.test_adapters import assert_matches, train
+from tests.generate.backends import fast_kernels
 from tests.generate.models import (
     DEVICE,
     FAMILIES,
@@ -247,6 +252,21 @@ def test_the_text_side_of_a_model_with_images_or_sound(tmp_path, family, others)
     assert_equals_transformers(tmp_path)
     model = train(tmp_path, tmp_path / "lora", target_modules="all-linear")
     assert_matches(model, tmp_path, tmp_path / "lora", "native")
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="a card runs them in every other test")
+@pytest.mark.parametrize("family", ["gemma4_text", "gpt_oss"])
+def test_a_whole_model_in_tritons_interpreter(saved, family):
+    folder, prompt = saved[family], HEADER[:5]
+    kernels = fast_kernels(
+        "triton", families.read_architecture(folder), torch.device("cpu"), torch.float32
+    )
+    kernels.speculative, logits = False, []
+    sequence = Sequence(0, Request(prompt, 2), kernels.shape.context)
+    runner = Runner(Model(load_weights(folder, kernels), kernels), slots=1, pages=4)
+    Loop(runner).run([sequence], lambda _, step: logits.append(step))
+    exact = reference_logits(folder, prompt, sequence.response)
+    assert logit_error(torch.stack(logits), exact) < 1e-4
 
 
 def test_gemma_4_as_it_was_published(tmp_path):

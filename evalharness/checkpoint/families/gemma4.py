@@ -9,7 +9,7 @@ from evalharness.checkpoint.families.config import Config
 from evalharness.checkpoint.families.rope import FULL, SLIDING
 
 _FULL_ROPE = {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}
-_ROPES = {FULL: _FULL_ROPE, SLIDING: {"rope_theta": 10_000.0}}
+_ROPES: dict[str, Any] = {FULL: _FULL_ROPE, SLIDING: {"rope_theta": 10_000.0}}
 _DEFAULTS = gemma.DEFAULTS | {
     "vocab_size": 262_144,
     "vocab_size_per_layer_input": 262_144,
@@ -68,12 +68,12 @@ def _heads(config: Config, index: int, kind: str) -> dict[str, Any]:
     """The published configs say what full layers change. transformers now saves it by layer."""
     if "per_layer_config" in config.values:
         by_layer = config.get("per_layer_config") or {}
-        heads = next(
+        heads: dict[str, Any] = next(
             (by_layer[key] for key in by_layer if key.isdecimal() and int(key) == index), {}
         )
         if heads.keys() - {"head_dim", "num_key_value_heads"}:
             raise config.unsupported("per_layer_config", heads)
-        return dict(heads)
+        return heads
     heads = {"head_dim": config.size("global_head_dim", 512)}
     if config.get("attention_k_eq_v") and config.get("num_global_key_value_heads"):
         heads["num_key_value_heads"] = config.size("num_global_key_value_heads")
