@@ -53,7 +53,7 @@ def bits(bench: Bench) -> None:
     """Random weights give nearly equal logits, so one changed bit soon changes a token."""
     work = replace(SHORT, problems=48, cap=300, mean_tokens=200, shared=300)
     first = bench.run(work, "random weights", "speculate=false").responses
-    others = bench.run(replace(work, batch_size=13), "random weights", "cache_tokens=3000")
+    others = bench.run(replace(work, batch_size=13), "random weights", "cache_tokens=3000", width=8)
     equal = sum(map(operator.eq, first, others.responses))
     print(f"{equal} of {len(first)} responses are equal with drafts, in a small batch and cache")
     if equal < len(first):

@@ -27,7 +27,7 @@ from evalharness.generate.pages import pages_for
 from evalharness.generate.requests import Continuation, Request, Sampling
 from evalharness.generate.runner import Runner
 from evalharness.generate.sampling import sample
-from evalharness.generate.sequences import NotFinite, Sequence, new_sequence
+from evalharness.generate.sequences import NotFinite, ScoredSequence, Sequence
 
 # Within a page, about to leave one, and two that share the first of attention's segments.
 PROMPT_LENGTHS = (5, 62, 300, 518)
@@ -213,10 +213,10 @@ def _scores(runner: Runner, requests: list[Request], responses: list[list[int]])
     """The log-probability of each token of each response."""
     context = runner.model.kernels.shape.context
     sequences = [
-        new_sequence(i, Continuation(request.prompt_ids, response), context)
+        ScoredSequence(i, Continuation(request.prompt_ids, response), context)
         for i, (request, response) in enumerate(zip(requests, responses, strict=True))
     ]
-    Loop(runner).run(sequences)
+    Loop(runner).run([*sequences])
     return torch.tensor([score for seq in sequences for score in seq.log_probabilities])
 
 

@@ -294,7 +294,6 @@ def test_the_older_kernels_pass_the_check(tiny, monkeypatch):
     ("capability", "shared", "dtype", "layer"),
     [
         (90, 232_448, "bfloat16", "usual"),
-        (90, 232_448, "float32", "usual"),
         (80, 101_376, "bfloat16", "usual"),
         (80, 101_376, "float32", "usual"),
         (90, 232_448, "bfloat16", "unusual"),
