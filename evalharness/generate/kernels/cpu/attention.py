@@ -2,7 +2,7 @@
 
 Every query takes its pages in order, each with its tokens in the order of their positions. So its
 bits are the same whoever shares the step. A page holds its keys as a panel of words, like a
-weight, so both products are `multiply_tile`.
+weight, so both products are made of tiles.
 """
 
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from evalharness.generate.kernels.cpu.tiles import (
     LINE,
     ROWS,
     multiply_tile,
+    multiply_unpacked_tile,
     prefetch_pace,
     six,
     spaced,
@@ -116,12 +117,12 @@ def _visit(
             held = max(held, min(PAGE, visible[q] - seen))
         depth = (held + per_word - 1) // per_word
         multiply_tile(
-            queries, six(starts, tile), count, words, keys, at, 0,
+            queries, six(starts, tile), count, words, keys, at, PAGE,
             values, own_values, value_pace, scores, 0, PAGE, False,
         )  # fmt: skip
         _weigh_tile(tile, count, seen, scale, window, softmax)
         for i in range(0, width, LANES):
-            multiply_tile(
+            multiply_unpacked_tile(
                 weights, spaced(0, row), count, depth,
                 values, at + i // per_word, words,
                 keys, next_keys + i // LANES * depth * pace, pace,

@@ -139,7 +139,7 @@ def _bound_share(
         for first in range(0, len(x), ROWS):
             count, ahead = min(ROWS, len(x) - first), at + depth * (LANES + first // ROWS * pace)
             multiply_tile(
-                x, spaced(first * depth, depth), count, depth, panels, at, 0,
+                x, spaced(first * depth, depth), count, depth, panels, at, LANES,
                 panels, ahead, pace, sums, 0, LANES, False,
             )  # fmt: skip
             for row in range(first, first + count):
@@ -159,7 +159,7 @@ def _multiply_rows(
         a, b, c, d, e, f = six(rows, first)
         starts = a * depth, b * depth, c * depth, d * depth, e * depth, f * depth
         multiply_tile(
-            x, starts, min(ROWS, count - first), depth, panels, panel * depth * LANES, 0,
+            x, starts, min(ROWS, count - first), depth, panels, panel * depth * LANES, LANES,
             panels, 0, 0, sums, 0, LANES, False,
         )  # fmt: skip
         for i in range(first, min(first + ROWS, count)):

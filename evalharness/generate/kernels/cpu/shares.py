@@ -7,7 +7,7 @@ the others' runs. No unit's result depends on who takes it.
 import numpy as np
 from numpy import ndarray
 
-from evalharness.generate.kernels.cpu.jit import inner
+from evalharness.generate.kernels.cpu.jit import inlined, inner
 from evalharness.generate.kernels.cpu.vectors import increment
 
 UNITS_PER_THREAD = 8  # at least, where work can be cut at will
@@ -24,7 +24,7 @@ def share_out(units: int, threads: int) -> ndarray:
     return shares
 
 
-@inner
+@inlined
 def claim(shares: ndarray, thread: int) -> int:
     """A unit that no other thread has, or -1 once there is none."""
     while shares[thread, HELPED] < len(shares):

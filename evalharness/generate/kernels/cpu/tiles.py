@@ -4,7 +4,10 @@ Each sum takes its words one by one, in order. So its bits depend on its own row
 and never on the tile that they fall in.
 """
 
-from typing import Any
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -31,8 +34,7 @@ LINE = 16  # words
 REGISTER, STRIP = (16, 64) if compiles_for("avx512f") else (8, 16)
 MULTIPLIES_BYTES = compiles_for("avx512vnni" if REGISTER == 16 else "avxvnni")
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), REGISTER), ir.VectorType(I32, REGISTER)
-_COLUMNS = range(0, STRIP, REGISTER)
-_INDEX = types.intp
+_INDEX = cgutils.intp_t
 
 
 @inlined
@@ -54,117 +56,137 @@ def six(array: Any, i: int) -> tuple[int, ...]:
     return array[i], array[i + 1], array[i + 2], array[i + 3], array[i + 4], array[i + 5]
 
 
-@primitive(
-    types.none,
-    *(None, types.UniTuple(_INDEX, ROWS), _INDEX, _INDEX),
-    *(None, _INDEX, _INDEX),
-    *(None, _INDEX, _INDEX),
-    *(None, _INDEX, _INDEX, types.boolean),
-)
-def multiply_tile(
-    builder: Any,
-    x: Any,
-    starts: Any,  # of the rows, in words
-    count: Any,  # of the rows that matter
-    depth: Any,  # words
-    panel: Any,
-    at: Any,  # words
-    unpacked_stride: Any,  # words, of a panel whose rows are yet to be paired; or 0
-    upcoming: Any,  # memory to fetch meanwhile
-    ahead: Any,  # words
-    pace: Any,  # its words for each of ours, at most LANES
-    sums: Any,  # float32
-    sums_at: Any,
-    sums_stride: Any,
-    adding: Any,  # to what `sums` holds
-) -> None:
-    index, firsts = depth.type, cgutils.unpack_tuple(builder, starts)
-    for row in range(1, FEWEST):
-        real = builder.icmp_signed("<", index(row), count)
-        firsts[row] = builder.select(real, firsts[row], firsts[0])
+class _Tile(NamedTuple):
+    """The arguments of `multiply_tile`. Offsets and strides count words."""
 
-    def place(start: Any, steps: Any, stride: Any) -> Any:
-        return builder.add(start, builder.mul(steps, stride))
+    x: Any
+    starts: Any  # of its rows
+    rows: Any  # that are real
+    depth: Any
+    panel: Any
+    at: Any
+    stride: Any
+    upcoming: Any  # memory to fetch meanwhile
+    ahead: Any
+    pace: Any  # its words for each of ours, at most LANES
+    sums: Any  # float32
+    sums_at: Any
+    sums_stride: Any
+    adding: Any  # to what `sums` holds
 
-    def load_columns(k: Any, strip: Any) -> list[Any]:
-        packed = builder.icmp_signed("==", unpacked_stride, index(0))
-        loaded = [cgutils.alloca_once(builder, _FLOATS) for _ in _COLUMNS]
-        with builder.if_else(packed) as branches:
-            for branch, load in zip(branches, (load_packed, load_unpacked), strict=True):
-                with branch:
-                    for column, register in zip(_COLUMNS, loaded, strict=True):
-                        builder.store(load(k, builder.add(strip, index(column))), register)
-        return list(map(builder.load, loaded))
 
-    def load_packed(k: Any, column: Any, stride: Any = None) -> Any:
-        word = place(builder.add(at, column), k, stride or index(LANES))
-        return builder.load(word_pointer(builder, panel, word, _FLOATS), align=4)
-
-    def load_unpacked(k: Any, column: Any) -> Any:
-        if panel.type.pointee != I16:
-            return load_packed(k, column, unpacked_stride)
-        first = builder.add(at, builder.ashr(column, index(1)))
-        first = place(first, builder.shl(k, index(1)), unpacked_stride)
-        rows = [
-            builder.load(word_pointer(builder, panel, word, ir.VectorType(I16, REGISTER)), align=2)
-            for word in (first, builder.add(first, unpacked_stride))
-        ]
-        order = [i // 2 + i % 2 * REGISTER for i in range(2 * REGISTER)]
-        pairs = builder.shuffle_vector(*rows, ir.VectorType(I32, len(order))(order))
-        return builder.bitcast(pairs, _FLOATS)
-
-    def fetch(k: Any, strip: Any) -> None:
-        passed = place(builder.mul(k, index(STRIP)), strip, depth)
-        word = builder.add(ahead, builder.udiv(builder.mul(passed, pace), index(LANES)))
-        prefetch(builder, upcoming, word)
-        with builder.if_then(builder.icmp_signed(">", pace, index(LINE))):
-            for line in range(LINE, STRIP, LINE):
-                prefetch(builder, upcoming, builder.add(word, index(line)))
-
-    def real_rows(rows: int) -> Any:
-        return count if rows == FEWEST else index(rows)
-
-    def multiply_strip(rows: int, strip: Any) -> None:
-        homes = {}
-        for row in range(rows):
-            start = place(builder.add(sums_at, strip), index(row), sums_stride)
-            for column in _COLUMNS:
-                home = word_pointer(builder, sums, builder.add(start, index(column)), _FLOATS)
-                homes[row, column] = home, cgutils.alloca_once_value(builder, _FLOATS(0.0))
-        with builder.if_then(adding):
-            for (row, _), (home, register) in homes.items():
-                with builder.if_then(builder.icmp_signed("<", index(row), real_rows(rows))):
-                    builder.store(builder.load(home, align=4), register)
-        with cgutils.for_range(builder, depth) as loop:
-            fetch(loop.index, strip)
-            words = [
-                word_pointer(builder, x, builder.add(s, loop.index), I32) for s in firsts[:rows]
-            ]
-            registers = [register for _, register in homes.values()]
-            _add_products(
-                builder, x.type.pointee, words, load_columns(loop.index, strip), registers
+def _define(load_columns: Callable[..., Any]) -> Any:
+    def emit(builder: Any, *arguments: Any) -> None:
+        # A function of its own, so that its loops have every register to themselves.
+        kinds = [argument.type for argument in arguments]
+        name = f"tile{load_columns.__name__}.{zlib.crc32(' '.join(map(str, kinds)).encode())}"
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.VoidType(), kinds), name
+        )
+        if function.is_declaration:
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            _multiply(
+                ir.IRBuilder(function.append_basic_block()), _Tile(*function.args), load_columns
             )
-            body = builder.block
-        _keep_rolled(builder.module, body.terminator)
-        for (row, _), (home, register) in homes.items():
-            with builder.if_then(builder.icmp_signed("<", index(row), real_rows(rows))):
-                builder.store(builder.load(register), home, align=4)
+        builder.call(function, arguments)
 
-    height = builder.select(builder.icmp_signed("<", count, index(FEWEST)), index(FEWEST), count)
+    array, starts = (None, types.intp, types.intp), types.UniTuple(types.intp, ROWS)
+    return primitive(types.none, None, starts, *array[1:], *3 * array, types.boolean)(emit)
+
+
+def _multiply(builder: Any, tile: _Tile, load_columns: Callable[..., Any]) -> None:
+    starts = cgutils.unpack_tuple(builder, tile.starts)
+    for row in range(1, FEWEST):
+        starts[row] = builder.select(_is_real(builder, tile, row), starts[row], starts[0])
+    height = builder.select(_is_real(builder, tile, FEWEST), tile.rows, _INDEX(FEWEST))
+    strips = _INDEX(0), _INDEX(LANES), _INDEX(STRIP)
     for rows in range(FEWEST, ROWS + 1):
         with (
-            builder.if_then(builder.icmp_signed("==", height, index(rows))),
-            cgutils.for_range_slice(builder, index(0), index(LANES), index(STRIP)) as (strip, _),
+            builder.if_then(builder.icmp_signed("==", height, _INDEX(rows))),
+            cgutils.for_range_slice(builder, *strips) as (strip, _),
         ):
-            multiply_strip(rows, strip)
+            _multiply_strip(builder, tile, starts[:rows], strip, load_columns)
+    builder.ret_void()
 
 
-def _keep_rolled(module: Any, back_edge: Any) -> None:
-    """Unrolled, the loop spills its sums."""
+def _multiply_strip(
+    builder: Any, tile: _Tile, starts: list[Any], strip: Any, load_columns: Callable[..., Any]
+) -> None:
+    columns = [builder.add(strip, _INDEX(column)) for column in range(0, STRIP, REGISTER)]
+    sums = [[cgutils.alloca_once_value(builder, _FLOATS(0.0)) for _ in columns] for _ in starts]
+
+    def each_sum() -> Iterator[tuple[Any, Any]]:
+        """Its register, and its home in memory."""
+        for row, registers in enumerate(sums):
+            first = _place(builder, tile.sums_at, _INDEX(row), tile.sums_stride)
+            with builder.if_then(_is_real(builder, tile, row)):
+                for column, register in zip(columns, registers, strict=True):
+                    word = builder.add(first, column)
+                    yield register, word_pointer(builder, tile.sums, word, _FLOATS)
+
+    with builder.if_then(tile.adding):
+        for register, home in each_sum():
+            builder.store(builder.load(home, align=4), register)
+    with builder.if_else(builder.icmp_signed(">", tile.pace, _INDEX(LINE))) as branches:
+        for branch, fetched in zip(branches, (STRIP, LINE), strict=True):
+            with branch, _rolled_loop(builder, tile.depth) as k:
+                _fetch(builder, tile, k, strip, fetched)
+                words = [word_pointer(builder, tile.x, builder.add(s, k), I32) for s in starts]
+                loaded = [load_columns(builder, tile, k, column) for column in columns]
+                _add_products(builder, tile.x.type.pointee, words, loaded, sums)
+    for register, home in each_sum():
+        builder.store(builder.load(register), home, align=4)
+
+
+def _is_real(builder: Any, tile: _Tile, row: int) -> Any:
+    return builder.icmp_signed("<", _INDEX(row), tile.rows)
+
+
+def _place(builder: Any, start: Any, steps: Any, stride: Any) -> Any:
+    return builder.add(start, builder.mul(steps, stride))
+
+
+def _load_words(builder: Any, tile: _Tile, k: Any, column: Any) -> Any:
+    word = _place(builder, builder.add(tile.at, column), k, tile.stride)
+    return builder.load(word_pointer(builder, tile.panel, word, _INTS), align=4)
+
+
+def _load_pairing(builder: Any, tile: _Tile, k: Any, column: Any) -> Any:
+    """From a plain matrix, where a word's two bfloat16s lie in two rows."""
+    if tile.panel.type.pointee != I16:
+        return _load_words(builder, tile, k, column)
+    first = builder.add(tile.at, builder.ashr(column, _INDEX(1)))
+    first = _place(builder, first, builder.shl(k, _INDEX(1)), tile.stride)
+    rows = [
+        builder.load(word_pointer(builder, tile.panel, word, ir.VectorType(I16, REGISTER)), align=2)
+        for word in (first, builder.add(first, tile.stride))
+    ]
+    order = [i // 2 + i % 2 * REGISTER for i in range(2 * REGISTER)]
+    pairs = builder.shuffle_vector(*rows, ir.VectorType(I32, len(order))(order))
+    return builder.bitcast(pairs, _INTS)
+
+
+def _fetch(builder: Any, tile: _Tile, k: Any, strip: Any, words: int) -> None:
+    steps = _place(builder, k, builder.udiv(strip, _INDEX(STRIP)), tile.depth)
+    step_bytes = builder.mul(tile.pace, _INDEX(4 * STRIP // LANES))
+    start = word_pointer(builder, tile.upcoming, tile.ahead, ir.IntType(8))
+    address = builder.gep(start, [builder.mul(steps, step_bytes)])
+    for line in range(0, words, LINE):
+        prefetch(builder, address, _INDEX(line))
+
+
+@contextmanager
+def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
+    """Unrolled, it would spill its sums."""
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+        body = builder.block
+    module = builder.module
     hint = module.add_metadata(["llvm.loop.unroll.disable"])
-    loop = ir.MDValue(module, [hint], name=str(len(module.metadata)))
-    loop.operands = (loop, hint)
-    back_edge.set_metadata("llvm.loop", loop)
+    hints = ir.MDValue(module, [hint], name=str(len(module.metadata)))
+    hints.operands = hints, hint
+    body.terminator.set_metadata("llvm.loop", hints)
 
 
 def _add_products(
@@ -176,14 +198,13 @@ def _add_products(
         parts = [lambda v: builder.and_(v, _INTS(-(2**16))), lambda v: builder.shl(v, _INTS(16))]
         element = ir.FloatType()
     for part in parts:
-        factors = [part(builder.bitcast(column, _INTS)) for column in columns]
-        for row, word in enumerate(words):
+        factors = [part(column) for column in columns]
+        for word, registers in zip(words, sums, strict=True):
             single = builder.insert_element(_INTS(None), builder.load(word), I32(0))
             ours = part(builder.shuffle_vector(single, single, _INTS(None)))
-            for theirs, home in zip(factors, sums[row * len(columns) :], strict=False):
-                builder.store(
-                    _multiply_add(builder, element, builder.load(home), theirs, ours), home
-                )
+            for theirs, register in zip(factors, registers, strict=True):
+                added = _multiply_add(builder, element, builder.load(register), theirs, ours)
+                builder.store(added, register)
 
 
 def _multiply_add(builder: Any, element: Any, sums: Any, *factors: Any) -> Any:
@@ -195,3 +216,7 @@ def _multiply_add(builder: Any, element: Any, sums: Any, *factors: Any) -> Any:
         return builder.bitcast(call(builder, name, _INTS, sums, *factors), _FLOATS)
     floats = [builder.bitcast(factor, _FLOATS) for factor in factors]
     return call(builder, f"fmuladd.v{REGISTER}f32", _FLOATS, *floats, sums)
+
+
+multiply_tile = _define(_load_words)
+multiply_unpacked_tile = _define(_load_pairing)
