@@ -25,6 +25,7 @@ from evalharness.generate.kernels.cuda.overlap import IN_TRITON
 from evalharness.generate.kernels.mxfp4 import Packed
 from evalharness.generate.kernels.plain import History, Linear, Norm
 from evalharness.generate.kernels.plain_delta import DeltaWeights, States
+from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 from evalharness.generate.sampling_table import SamplingTable
 from evalharness.generate.step import Batch
 from evalharness.generate.updates import Updates
@@ -113,6 +114,15 @@ def usual():
     kernels.penalize(logits, History(floats.int(), ints, ints), table)
     kernels.draw(logits, floats, floats, ints, table)
     kernels.log_probabilities(logits, ints)
+    drafts(kernels, logits, table)
+
+
+def drafts(kernels, logits, table):
+    wanted, paths = Wanted(*[ints[:4]] * 3, floats.double()), ints[:32].view(4, 8)
+    counts, texts = Counts.empty(64, ints.device), Texts(floats.int(), ints, ints)
+    kernels.draft(counts, texts, wanted, Trees.empty(wanted.slots, 8))
+    kernels.moving(paths, paths)(kernels.new_cache(2)[0])
+    kernels.penalize(logits, History(floats.int(), ints, ints), table, paths[:, 1:].int())
 
 
 def unusual():
