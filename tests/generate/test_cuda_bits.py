@@ -127,6 +127,20 @@ def test_a_shared_prefix_is_read_once_and_changes_no_bit(kernels):
     assert kernels.attention(MIXER, on_device(step)).keys_read() == 600 - 8
 
 
+def test_a_rows_cache_is_read_once_for_all_its_drafts(kernels):
+    rows = scattered_rows([40, 50, 30])
+    for row in rows:
+        row.cached -= 7
+    step = decode_step(rows, 3)
+    step = replace(step, batch=with_trees(step.batch, [[0] * 4, [0] * 7, [0] * 2]))
+    mixer = replace(MIXER, heads=2 * MIXER.kv_heads)
+    queries = random(kernels, 16, mixer.heads, mixer.head_dim)
+
+    attend(kernels, step, queries, random_cache(kernels, rows), mixer)
+
+    assert kernels.attention(mixer, on_device(step)).keys_read() == 40 + 50 + 30 - 3 * (6 + 8)
+
+
 def test_the_older_attention(kernels):
     older = fast_kernels("older", SHAPE, kernels.device, kernels.dtype)
     rows = scattered_rows([65, 1, 300])

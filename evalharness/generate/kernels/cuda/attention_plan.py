@@ -68,7 +68,9 @@ class PlannedAttention:
         tokens, rows = len(batch.positions), len(batch.token_starts) - 1
         in_tile = self._tile.queries // next_power_of_2(shape.heads // shape.kv_heads)
         tiles = cdiv(tokens, in_tile)
-        self._lead_room = min(tokens, tiles + rows)
+        # A row that starts within a tile's stride then ends within the tile, so it is read once.
+        stride = in_tile + 1 - batch.width if batch.width <= in_tile else in_tile
+        self._lead_room = rows if batch.decoding and batch.width <= in_tile else tiles + rows
         segments = cdiv(min(context, shape.window or context), SEGMENT.value) + 1
         fitting = PARTS_BYTES // (4 * tokens * shape.heads * shape.head_dim)
         self._parts = max(1, min(segments, fitting))
@@ -84,7 +86,7 @@ class PlannedAttention:
         self._items, self._item_counts = ints(self._lead_room * self._parts, ITEM.value), ints(2)
         self._part_counts, self._recent_slots = ints(tokens), ints(tokens, RECENT.value)
         grouped = len(batch.group_firsts) and not shape.window
-        plan[tiles,](
+        plan[cdiv(tokens, stride),](
             *(batch.positions, batch.token_starts, batch.page_starts, batch.pages),
             batch.ancestors if batch.width > 1 else None,
             *((batch.group_firsts, batch.shared_pages) if grouped else (None, None)),
@@ -92,6 +94,7 @@ class PlannedAttention:
             *(tokens, rows, batch.width, self._lead_room, self._parts, max(1, pages_a_lead)),
             WINDOW=shape.window,
             TOKENS=in_tile,
+            STRIDE=stride,
         )
 
     def __call__(self, queries: Tensor, cache: LayerCache, sinks: Tensor | None = None) -> Tensor:
@@ -163,9 +166,10 @@ def plan(
     pages_a_lead: tensor,
     WINDOW: constexpr,  # or None
     TOKENS: constexpr,
+    STRIDE: constexpr,  # between tiles, which overlap if they take whole rows
 ) -> None:
     """One program a tile. Lanes past the last token repeat it, and write nothing."""
-    lane = tl.program_id(0) * TOKENS + tl.arange(0, TOKENS)
+    lane = tl.program_id(0) * STRIDE + tl.arange(0, TOKENS)
     token, inside = tl.minimum(lane, tokens - 1), lane < tokens
     position = tl.load(positions + token).to(tl.int32)
     row = tl.zeros([TOKENS], tl.int32)
@@ -174,6 +178,8 @@ def plan(
         half = span // 2
         row = tl.where(tl.load(token_starts + row + half) <= token, row + half, row)
         span -= half
+    if STRIDE < TOKENS:
+        inside &= tl.load(token_starts + row) // STRIDE == tl.program_id(0)
 
     behind = RECENT - 1 - tl.arange(0, RECENT)[None, :]
     place = position[:, None] - behind
@@ -198,7 +204,7 @@ def plan(
     segments = tl.where(stop > start, segment_of(stop - 1) + 1 - first_segment, 0)
     group_first, group_last, common = row_first, row_last, tl.zeros([TOKENS], tl.int32)
     if group_firsts is not None:
-        group_first, group_last = _span(tl.load(group_firsts + row), token)
+        group_first, group_last = _span(tl.load(group_firsts + row, inside, -1), token)
         common = segment_of(tl.load(shared_pages + row).to(tl.int32) * PAGE)
 
     lead = tl.maximum(tl.load(page_starts + rows).to(tl.int32) // pages_a_lead, 1)
@@ -209,7 +215,10 @@ def plan(
     tl.store(part_counts + token, count, inside)
 
     # An item is written by its first token.
-    first_part, end_part = tl.where(lane == group_first, 0, shared), (lane == row_first) * count
+    first_part, end_part = (
+        tl.where(lane == group_first, 0, shared),
+        (inside & (lane == row_first)) * count,
+    )
     leading = ((first_part == 0) & (end_part > 0)).to(tl.int32)
     lead_index = _reserve(item_counts, leading)
     later = tl.maximum(first_part, 1)
