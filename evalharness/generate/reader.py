@@ -62,10 +62,6 @@ class Reader:
             list(parts), out=self._borrow_scratch(sum(map(len, parts)), *parts[0].shape[1:])
         )
 
-    def fused(self, outputs: dict[str, int], kind: str, *inputs: int) -> Tensor:
-        """The weights, or the biases, of modules that share an input."""
-        return torch.cat([self.borrow(f"{name}.{kind}", n, *inputs) for name, n in outputs.items()])
-
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
         linear = self.kernels.prepare(weight, None if bias is None else self.keep(bias))
         return linear._replace(weight=self.keep(linear.weight))
