@@ -26,7 +26,7 @@ class Costs(NamedTuple):
     product: float = 1.0
 
 
-CPU_COSTS = Costs(weight_read=12, cache_read=20, cache_reuse=2, drafting=0, widest=16)
+CPU_COSTS = Costs(weight_read=10, cache_read=14, cache_reuse=1.5, drafting=0, widest=16)
 # From an H100's bandwidth and arithmetic, erring against drafts. No card has measured them.
 GPU_COSTS = Costs(weight_read=110, cache_read=90, cache_reuse=3, drafting=4e10, widest=8)
 
