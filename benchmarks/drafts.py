@@ -112,7 +112,7 @@ def replay(
             self.batch = batch
             return truth[trace_of_slot[batch.batch_slots], batch.chosen_positions + 1]
 
-    runner = Forced(_NoModel(shape), slots, sum(pages_for(len(text)) + 2 for text in texts))
+    runner = Forced(_NoModel(shape), slots, 2 * slots * (pages_for(truth.shape[1]) + 1))
     requests = [Request(prompt, len(response)) for prompt, response in traces]
     sequences = [Sequence(i, request, shape.context) for i, request in enumerate(requests)]
     Loop(runner, costs=costs).run(sequences)
@@ -123,7 +123,9 @@ def replay(
 def main(path: Path) -> None:
     whole = read_traces(path)
     capped = [Trace(prompt, response[:2048]) for prompt, response in whole]
-    print("| Traces | Width | Tokens a step | In odd traces | Fed a token | Cache read, TB |")
+    print(
+        "| Traces | Tokens a row | Tokens a step | In odd traces | Fed a token | Cache read, TB |"
+    )
     for name, traces, costs in (
         ("Cap 2,048", capped, ALWAYS),
         ("Cap 2,048", capped, None),
@@ -133,7 +135,7 @@ def main(path: Path) -> None:
         ordinary = sum(sum(range(len(p) + 1, len(p) + len(r))) for p, r in traces)
         terabytes = 2 * QWEN3.cache_values_per_token / 1e12
         print(
-            f"| {name} | {'8' if costs else 'by cost'} | {passes.tokens_a_step():.3f} "
+            f"| {name} | {'8' if costs else 'By cost'} | {passes.tokens_a_step():.3f} "
             f"| {passes.tokens_a_step(passes.traces % 2):.3f} "
             f"| {passes.fed.sum() / sum(len(response) for _, response in traces):.1f} "
             f"| {passes.contexts.sum() * terabytes:.1f} of {ordinary * terabytes:.1f} |"

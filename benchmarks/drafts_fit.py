@@ -16,9 +16,9 @@ from evalharness.generate.kernels import plain_drafts
 from evalharness.generate.kernels.cpu.drafts import draft
 from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 
-POSITIONS = 4096  # of each trace
+POSITIONS = 2560  # of each trace
 FULL_WEIGHT = 1500  # A position is sampled in proportion to its context's length, up to this.
-STEPS, BATCH = 1500, 512
+STEPS, BATCH = 1500, 768
 
 
 def examples(traces: list[Trace]) -> tuple[Tensor, Tensor]:
@@ -34,7 +34,7 @@ def examples(traces: list[Trace]) -> tuple[Tensor, Tensor]:
         wanted = Wanted(rows, at - 1, rows * 0 + 1, rows.double())
         inputs = counts, texts, wanted, Trees.empty(rows, 1)
         draft(*(tuple(tensor.numpy() for tensor in each) for each in inputs))
-        lucky = torch.rand(len(rows)) < 0.6 * (at / FULL_WEIGHT).clamp(max=1)
+        lucky = torch.rand(len(rows)) < at / FULL_WEIGHT
         some = rows[lucky & (at < ends) & (rows % 2 == 0)]
         last = tokens[some[:, None], at[some, None] + torch.arange(-rule.SPAN, 0)]
         seen.append(plain_drafts.look_up(counts, last, some)[1])
@@ -57,7 +57,7 @@ def main(path: Path) -> None:
     torch.manual_seed(0)
     buckets, truths = examples(read_traces(path))
     weights = torch.zeros(len(rule.CONTEXTS), 5, requires_grad=True)
-    optimizer = torch.optim.AdamW([weights], lr=0.08, weight_decay=0.003)
+    optimizer = torch.optim.Adam([weights], lr=0.08)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.01, STEPS)
     for some in torch.randint(len(truths), (STEPS, BATCH)):
         optimizer.zero_grad()
@@ -66,7 +66,7 @@ def main(path: Path) -> None:
         schedule.step()
     for (scope, blur, pattern, _), fitted in zip(rule.CONTEXTS, weights.tolist(), strict=True):
         names = ("RUN", "ROW")[scope], ("EXACT", "ANY_DIGIT", "ANY_RARE")[blur]
-        rounded = tuple(round(weight, 1) + 0.0 for weight in fitted)
+        rounded = tuple(round(weight, 2) + 0.0 for weight in fitted)
         print(f'    Context({", ".join(names)}, "{pattern}", {rounded}),')
 
 

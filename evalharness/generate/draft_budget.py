@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from evalharness.checkpoint.architecture import Architecture
 from evalharness.generate.pages import PAGE, Ints
-from evalharness.generate.step import Step
+from evalharness.generate.step import DraftSize, Step
 from evalharness.generate.trees import REJECTED, UNUSED
 
 Floats = NDArray[np.float64]
@@ -27,19 +27,19 @@ class Costs(NamedTuple):
 
 
 CPU_COSTS = Costs(weight_read=10, cache_read=14, cache_reuse=1.5, drafting=0, widest=16)
-# From an H100's bandwidth and arithmetic, erring against drafts. No card has measured them.
-GPU_COSTS = Costs(weight_read=110, cache_read=90, cache_reuse=3, drafting=4e10, widest=8)
+# From an H100's bandwidth and arithmetic. No card has measured them.
+GPU_COSTS = Costs(weight_read=200, cache_read=120, cache_reuse=1, drafting=4e10, widest=8)
 
-# How often each node is accepted in reasoning text, until the run itself shows it.
-USUAL_RATES = np.array([1, 0.46, 0.22, 0.14, 0.1, 0.08, 0.06, 0.05])
+# By a graph's tokens for each row, the drafts that a row of reasoning text accepts.
+USUAL_GAINS = {1: 0.0, 2: 0.49, 3: 0.68, 4: 0.79, 6: 0.94, 8: 1.03}
 MEMORY = 0.98  # a step. As failures fade, drafts are tried again.
-WORTH_A_GRAPH = 1.02  # the gain for which the width changes
+WORTH_A_GRAPH = 1.02  # the gain in speed for which the number of tokens changes
 
 
 class DraftBudget:
     """Chooses each decoding step's width, and how likely a draft must be.
 
-    In a graph every row pays for the whole width. Elsewhere only the drafts that are fed cost.
+    A graph has a fixed number of tokens, which is chosen too. Elsewhere any likely draft is fed.
     """
 
     def __init__(
@@ -55,12 +55,12 @@ class DraftBudget:
                 window = mixer.window or shape.context
                 self._values_by_window[window] += 2 * mixer.kv_heads * mixer.head_dim
         self._state_values = sum(mixer.cache.nbytes(2) for mixer in shape.recurrent) // 2
-        self._tried, self._kept = np.zeros((2, self.widest))  # for each node
-        self._spent = 0.0  # the accepted drafts that would have paid for all that were fed
-        self._width = 1
+        # Of late: the drafts that were accepted, and those that the choices had counted on.
+        self._accepted = self._expected = 0.0
+        self._each = 1  # a graph's tokens for each row
 
-    def choose(self, step: Step) -> tuple[int, Floats]:
-        """For a step that is planned without drafts: the width, and each row's least chance."""
+    def choose(self, step: Step) -> tuple[DraftSize, Floats]:
+        """For a step that is planned without drafts: their size, and each row's least chance."""
         batch, costs, rows = step.batch, self._costs, len(step.batch.positions)
         # Memory was set aside for the logits of this many tokens, and penalties copy them.
         tokens = min(max(128, self._slots * (4 if step.mode.penalizes else 8)), self._most_tokens)
@@ -77,27 +77,30 @@ class DraftBudget:
             states = 2 * min(width, 2) * self._state_values * costs.cache_read
             return reading + states + width * attention + products + common / rows
 
-        self._tried *= MEMORY
-        self._kept *= MEMORY
-        self._spent *= MEMORY
+        self._accepted *= MEMORY
+        self._expected *= MEMORY
+        luck, plain = (self._accepted + 1) / (self._expected + 1), cost(1)
+        least_chances = np.maximum(cost(2) / plain - 1, 1e-9)
         if not self._padded:
-            # In text that misleads the rule, its drafts have not earned what they cost.
-            doubt = max(1, (self._spent + 1) / (self._kept[1:].sum() + 1))
-            return widest, (cost(2) / cost(1) - 1) * doubt
-        usual = USUAL_RATES[: self.widest]
-        gains = ((self._kept + usual) / (self._tried + 1)).cumsum()
-        widths = [2**power for power in range(widest.bit_length())]
-        speeds = {width: gains[width - 1] / cost(width).sum() for width in widths}
-        if speeds.get(self._width, 0) * WORTH_A_GRAPH < max(speeds.values()):
-            self._width = max(speeds, key=speeds.__getitem__)
-        return self._width, np.zeros(rows)
+            return DraftSize(widest), least_chances / min(luck, 1)
+        speeds = {
+            each: min(each, 1 + luck * gain) / cost(each).sum()
+            for each, gain in USUAL_GAINS.items()
+            if each <= widest
+        }
+        if speeds.get(self._each, 0) * WORTH_A_GRAPH < max(speeds.values()):
+            self._each = max(speeds, key=speeds.__getitem__)
+        size = DraftSize(self.widest, rows * self._each) if self._each > 1 else DraftSize()
+        return size, least_chances
 
     def observe(self, step: Step, tokens: Ints) -> None:
-        """[sequences, width]. A narrower tree is the start of a wider, so it tells of that too."""
-        self._tried[: step.width] += len(tokens)
-        self._kept[: step.width] += (tokens > REJECTED).sum(0)
-        least_chances = step.batch.least_chances.view(np.float64)[: len(tokens)]
-        self._spent += least_chances @ (tokens[:, 1:] != UNUSED).sum(1)
+        """[sequences, width]. Without graphs, drafts are expected only to pay for themselves."""
+        self._accepted += (tokens[:, 1:] > REJECTED).sum()
+        least_chances = step.batch.least_chances.view(np.float64)
+        if self._padded:
+            self._expected += len(tokens) * USUAL_GAINS[step.drafts.tokens // len(least_chances)]
+        else:
+            self._expected += least_chances @ (tokens[:, 1:] != UNUSED).sum(1)
 
     def _values(self, lengths: Ints) -> Floats:
         parts = (count * lengths.clip(max=at) for at, count in self._values_by_window.items())

@@ -45,7 +45,7 @@ def _draft_behind_decoy(
 ) -> None:
     """Node 1 is a guess at random, so that each accepted draft's keys and values have to move."""
     draft(counts, texts, wanted, trees)
-    for nodes in (trees.tokens, trees.depths, trees.ancestors):
+    for nodes in (trees.tokens, trees.depths, trees.ancestors, trees.chances):
         nodes[:, 1:] = nodes[:, :-1].clone()
     trees.ancestors.add_(trees.ancestors > 0)
     trees.depths[:, 1], trees.ancestors[:, 1, 1:] = 1, 1

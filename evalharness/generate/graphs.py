@@ -12,7 +12,7 @@ from evalharness.generate.model import Model
 from evalharness.generate.pages import pages_for
 from evalharness.generate.runner import Output, Runner
 from evalharness.generate.sampling_table import SamplingMode, SamplingTable
-from evalharness.generate.step import Batch, Step, pack
+from evalharness.generate.step import Batch, DraftSize, Step, pack
 
 Replay = Callable[[], Output]
 
@@ -32,7 +32,7 @@ class GraphRunner(Runner):
         row_pages = min(pages, pages_for(model.kernels.shape.context))
         size = (slots + 2) * (len(fields(Batch)) + len(SamplingTable._fields) + row_pages)
         self._input = torch.zeros(size, dtype=torch.long, device=model.kernels.device)
-        self._graphs: dict[tuple[int, SamplingMode, int, bool], Replay] = {}
+        self._graphs: dict[tuple[int, SamplingMode, DraftSize, bool], Replay] = {}
 
     def padded_size(self, rows: int) -> int:
         """1, 2, 4, 8, 16, then multiples of 16, and of 64 from 128."""
@@ -45,11 +45,11 @@ class GraphRunner(Runner):
         self._pair_twins(step)
         packed, spans = pack(step.batch)
         self._input[: len(packed)].copy_(self._stage(torch.from_numpy(packed)), non_blocking=True)
-        key = len(step.batch.batch_slots), step.mode, step.width, keep_logits
+        key = len(step.batch.batch_slots), step.mode, step.drafts, keep_logits
         if replay := self._graphs.get(key):
             return self._download(replay())
         spans[-1] = slice(spans[-1].start, None)  # Later steps have other numbers of pages.
-        forward = partial(self._forward, self._input, spans, step.mode, step.width, keep_logits)
+        forward = partial(self._forward, self._input, spans, step.mode, step.drafts, keep_logits)
         # The step itself is the warm-up that a capture needs.
         output = self._download(forward())
         self._graphs[key] = self._capture(forward)

@@ -14,7 +14,7 @@ from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling import choose_tokens
 from evalharness.generate.sampling_table import GREEDY, SamplingMode
 from evalharness.generate.speculative import Drafter
-from evalharness.generate.step import PADDING_SLOT, Batch, Step, pack
+from evalharness.generate.step import PADDING_SLOT, Batch, DraftSize, Step, pack
 from evalharness.generate.trees import TreeStep
 from evalharness.generate.twins import Twins
 
@@ -56,7 +56,7 @@ class Runner:
         self._drafter = None
         if kernels.speculative:
             buckets = min(self.draft_buckets, 2 ** int(math.log2(pages * PAGE * BUCKETS_A_TOKEN)))
-            self._drafter = Drafter(kernels, self._history, buckets, self.padded)
+            self._drafter = Drafter(kernels, self._history, buckets)
 
     def padded_size(self, rows: int) -> int:
         return rows
@@ -65,7 +65,7 @@ class Runner:
         self._pair_twins(step)
         packed, spans = pack(step.batch)
         uploaded = self._upload(torch.from_numpy(packed))
-        return self._forward(uploaded, spans, step.mode, step.width, keep_logits)
+        return self._forward(uploaded, spans, step.mode, step.drafts, keep_logits)
 
     def close(self) -> None:
         """Wait for the device, and drop whatever refers back to this runner."""
@@ -79,11 +79,16 @@ class Runner:
 
     @torch.no_grad()
     def _forward(
-        self, packed: Tensor, spans: list[slice], mode: SamplingMode, width: int, keep_logits: bool
+        self,
+        packed: Tensor,
+        spans: list[slice],
+        mode: SamplingMode,
+        size: DraftSize,
+        keep_logits: bool,
     ) -> Output:
         batch = Batch(*(packed[span] for span in spans))
-        if width > 1:
-            return self._verify(batch, mode, width, keep_logits)
+        if size.width > 1:
+            return self._verify(batch, mode, size, keep_logits)
         if len(batch.history):
             slots, positions, tokens = batch.history.view(-1, 3).T
             self._history[slots, positions] = tokens.int()
@@ -106,11 +111,11 @@ class Runner:
         return Output(tokens, scores, logits if keep_logits else None)
 
     def _verify(
-        self, planned: Batch[Tensor], mode: SamplingMode, width: int, keep_logits: bool
+        self, planned: Batch[Tensor], mode: SamplingMode, size: DraftSize, keep_logits: bool
     ) -> Output:
         """Decode each row's last token along with a tree of drafts, and keep the confirmed path."""
         assert self._drafter
-        trees = self._drafter.draft(planned, mode, width)
+        trees = self._drafter.draft(planned, mode, size)
         batch = trees.batch
         states = self.model.states(trees.token_ids, batch, self._cache, self._twins)
         logits = self.model.logits(states, mode == GREEDY and not keep_logits)

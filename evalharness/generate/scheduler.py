@@ -121,9 +121,9 @@ class Scheduler:
         rows = sorted(self._running, key=attrgetter("pages"))  # Groups are consecutive.
         step = decode_step(rows, self._padded_size(len(rows)))
         if self._budget:
-            width, least_chances = self._budget.choose(step)
-            if width > 1:
-                step = with_drafts(step, width, least_chances)
+            size, least_chances = self._budget.choose(step)
+            if size.width > 1:
+                step = with_drafts(step, size, least_chances)
             elif any(seq.drafted for seq in rows):  # A plain step needs the exact positions.
                 return None
         for seq in rows:

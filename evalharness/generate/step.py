@@ -3,7 +3,7 @@
 from collections import abc
 from dataclasses import dataclass, fields, replace
 from itertools import accumulate, chain
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,7 +79,7 @@ class Batch(Generic[Array]):
 
     @property
     def width(self) -> int:
-        """The most nodes that a decoding row may have. In a graph, each has just as many."""
+        """The most nodes that a decoding row may have."""
         return len(self.ancestors) // len(self.positions) or 1  # type: ignore[arg-type]
 
 
@@ -93,13 +93,23 @@ class Chunk:
     is_first: bool = False  # since the sequence was given its slot
 
 
+class DraftSize(NamedTuple):
+    width: int = 1  # the most nodes of a row's tree
+    tokens: int = 0  # of all rows, if that is fixed ahead
+
+
 @dataclass
 class Step:
     batch: Batch[Ints]
     sequences: list[Sequence]  # each output's, padding left out
     mode: SamplingMode
-    width: int = 1  # outputs for each of `sequences`, one for each node of its tree
+    drafts: DraftSize = DraftSize()  # noqa: RUF009 (a tuple)
     twins: Ints | None = None  # (page, twin) for each new pair; see `windows.py`
+
+    @property
+    def width(self) -> int:
+        """Outputs for each of `sequences`."""
+        return self.drafts.width
 
 
 def prefill_step(
@@ -173,7 +183,7 @@ def decode_step(sequences: list[Sequence], size: int) -> Step:
     return Step(batch, sequences, mode)
 
 
-def with_drafts(step: Step, width: int, least_chances: NDArray[np.float64]) -> Step:
+def with_drafts(step: Step, size: DraftSize, least_chances: NDArray[np.float64]) -> Step:
     spare = [0] * (len(least_chances) - len(step.sequences))
     batch = replace(
         step.batch,
@@ -181,7 +191,7 @@ def with_drafts(step: Step, width: int, least_chances: NDArray[np.float64]) -> S
         last_positions=_ints([seq.limit - 2 for seq in step.sequences] + spare),
         least_chances=least_chances.view(np.int64),
     )
-    return replace(step, batch=batch, width=width)
+    return replace(step, batch=batch, drafts=size)
 
 
 def _batch(**arrays: Ints) -> Batch[Ints]:

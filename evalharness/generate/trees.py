@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from evalharness.generate.kernels.plain_drafts import Trees
 from evalharness.generate.noise import position_keys
@@ -21,23 +22,27 @@ class TreeStep:
     """`batch` has a token for each node, where the planned batch had one for each row."""
 
     def __init__(
-        self, planned: Batch[Tensor], mode: SamplingMode, roots: Tensor, trees: Trees, padded: bool
+        self, planned: Batch[Tensor], mode: SamplingMode, roots: Tensor, trees: Trees, tokens: int
     ) -> None:
-        count, width = trees.tokens.shape
+        """With a number of `tokens`, as a graph has, they go to the drafts that are worth most."""
         self._trees, self._roots = trees, roots
+        width, counts = trees.tokens.shape[1], trees.sizes
         self._numbers = numbers = torch.arange(width, device=roots.device)
-        self._real = numbers < trees.sizes[:, None]
-        if padded:
-            token_starts = planned.token_starts * width
-            fed = torch.arange(count * width, device=roots.device)
-        else:
-            token_starts = torch.nn.functional.pad(trees.sizes.cumsum(0), (1, 0))
-            fed = self._real.flatten().nonzero()[:, 0]
-        self._fed, rows = fed, fed // width
+        if tokens:
+            worth = trees.chances / planned.least_chances.view(torch.float64)[:, None].float()
+            worth[:, 0].fill_(torch.inf)
+            best = worth.flatten().topk(tokens, sorted=False).indices // width
+            counts = torch.zeros_like(counts).index_add_(0, best, torch.ones_like(best))
+        token_starts = pad(counts.cumsum(0), (1, 0))
+        each = torch.arange(tokens or int(token_starts[-1]), device=roots.device)
+        self._rows = rows = torch.searchsorted(token_starts[1:], each, right=True)
+        self._fed = fed = rows * width + each - token_starts[rows]
+        self._real = numbers < counts.minimum(trees.sizes)[:, None]
+        nodes = numbers * self._real
         # [rows, width], each node's place among the step's tokens
-        self.outputs = token_starts[:-1, None] + numbers * self._real
+        self.outputs = token_starts[:-1, None] + nodes
 
-        places = roots[:, None] + numbers * self._real
+        places = roots[:, None] + nodes
         pages = planned.pages[planned.page_starts[:-1, None] + places // PAGE]
         cache_slots = pages.where(self._real, SCRATCH_PAGE) * PAGE + places % PAGE
         positions = (roots[:, None] + trees.depths).take(fed)
@@ -61,14 +66,14 @@ class TreeStep:
 
     def drafts(self) -> tuple[Tensor, Tensor]:
         """For each token, its root's position, and the drafts that lead to it, then -1s."""
-        tokens, depths, ancestors, _ = self._trees
+        tokens, depths, ancestors, *_ = self._trees
         paths = tokens.gather(1, ancestors.flatten(1)).view_as(ancestors)
         paths = paths.where(self._numbers <= depths[..., None], -1)[..., 1:]
-        return self._roots[self._fed // tokens.shape[1]], paths.flatten(0, 1)[self._fed].int()
+        return self._roots[self._rows], paths.flatten(0, 1)[self._fed].int()
 
     def confirm(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, width], what the model chose at each confirmed node; and each path's last node."""
-        tokens, depths, ancestors, _ = self._trees
+        tokens, depths, ancestors, *_ = self._trees
         chosen = chosen[self.outputs]
         parents = ancestors.gather(2, (depths - 1).clamp(min=0)[..., None])[..., 0]
         agrees = (chosen.gather(1, parents) == tokens) | (depths == 0)

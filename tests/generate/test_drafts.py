@@ -42,6 +42,7 @@ def grow(kernels, counts, text, learned=0, most=8, least=0.0):
     wanted = Wanted(*tensor([[0], [len(text) - 1], [most]]), tensor([least], torch.float64))
     trees = Trees.empty(wanted.slots, 8)
     kernels.draft(counts, texts, wanted, trees)
+    trees = trees._replace(chances=(100 * trees.chances).round())
     return [each[0].tolist() for each in (*trees, texts.learned)]
 
 
@@ -72,7 +73,7 @@ def test_a_loop_is_drafted_as_a_chain_and_a_long_prompt_is_learned_in_parts():
     kernels = fast_kernels(
         "numba" if DEVICE == "cpu" else "triton", SHAPE, tensor([]).device, torch.float32
     )
-    tokens, depths, _, size, learned = grow(kernels, empty_counts(), [1, 2, 3] * 30, least=0.9)
+    tokens, depths, *_, size, learned = grow(kernels, empty_counts(), [1, 2, 3] * 30, least=0.9)
     assert (tokens, depths, size) == ([3, 1, 2, 3, 1, 2, 3, 1], list(range(8)), 8)
     assert learned == LEARNED_AT_ONCE
 
@@ -129,18 +130,31 @@ def test_a_tree_covers_several_continuations():
     assert passes.tokens_a_step() > 4
 
 
-def test_a_graph_widens_where_drafts_are_accepted():
-    assert np.median(replay(phrases(16, 200), SmallTable).fed) >= 4
+def test_a_graph_takes_more_tokens_where_drafts_are_accepted():
+    assert replay(phrases(16, 200), SmallTable).fed.mean() > 3
+
+
+def test_a_graphs_tokens_go_to_the_rows_whose_drafts_are_likely():
+    class Two(SmallTable):
+        def launch(self, step, keep_logits):
+            if step.width > 1:
+                step = replace(step, drafts=step.drafts._replace(tokens=2 * len(step.sequences)))
+            return super().launch(step, keep_logits)
+
+    looping = Trace([1, 2, 3] * 20, [1, 2, 3] * 40)
+    passes = replay([looping, *noise(3, 120, prompt=60)], Two, ALWAYS)
+    assert passes.fed[passes.steps == 5].tolist().count(1) == 3
+    assert passes.kept[(passes.steps == 5) & (passes.traces == 0)] == 5
 
 
 @pytest.mark.parametrize("rows", [1, 32])
 @pytest.mark.parametrize("kind", [Runner, SmallTable])
 def test_drafts_that_are_never_right_cost_under_3_percent(kind, rows):
     def cost(passes, costs=kind.costs):
-        widths = passes.fed[np.unique(passes.steps, return_index=True)[1]]
+        drafting = np.bincount(passes.steps, passes.fed > 1) > 0
         reads = passes.contexts * (costs.cache_read + (passes.fed - 1) * costs.cache_reuse)
-        products = passes.fed.sum() + len(widths) * costs.weight_read
-        others = reads.sum() * QWEN3.cache_values_per_token + (widths > 1).sum() * costs.drafting
+        products = passes.fed.sum() + len(drafting) * costs.weight_read
+        others = reads.sum() * QWEN3.cache_values_per_token + drafting.sum() * costs.drafting
         return products * QWEN3.parameters_used(1) + others
 
     traces = noise(rows, 400)

@@ -54,11 +54,15 @@ class Trees(NamedTuple):
     tokens: Tensor  # [rows, width]
     depths: Tensor  # [rows, width]
     ancestors: Tensor  # [rows, width, width], as in a `Batch`
+    chances: Tensor  # [rows, width], float32; 0 past the size
     sizes: Tensor  # [rows]
 
     @classmethod
     def empty(cls, like: Tensor, width: int) -> "Trees":
-        return cls(*(like.new_empty(len(like), *[width] * rank) for rank in (1, 1, 2, 0)))
+        tokens, depths = (like.new_empty(len(like), width) for _ in range(2))
+        ancestors = like.new_empty(len(like), width, width)
+        chances = torch.empty_like(tokens, dtype=torch.float32)
+        return cls(tokens, depths, ancestors, chances, torch.empty_like(like))
 
 
 def draft(counts: Counts, texts: Texts, wanted: Wanted, trees: Trees) -> None:
@@ -79,11 +83,12 @@ def draft(counts: Counts, texts: Texts, wanted: Wanted, trees: Trees) -> None:
             chance = frontier.pop(best)
             if drafts and chance <= least:
                 break
+            trees.chances[row, len(drafts)] = chance
             drafts.append(best)
             following = _chances(counts, [*text[-SPAN:], *best][-SPAN:], texts.ids[slot])
             frontier |= {(*best, token): chance * each for token, each in following.items()}
 
-        trees.sizes[row] = len(drafts)
+        trees.sizes[row], trees.chances[row, len(drafts) :] = len(drafts), 0
         for node, path in enumerate(drafts + [()] * (width - len(drafts))):
             trees.tokens[row, node] = path[-1] if path else text[-1]
             trees.depths[row, node] = len(path)

@@ -95,7 +95,7 @@ def _vote(
 def draft(counts: tuple, texts: tuple, wanted: tuple, trees: tuple) -> None:
     history, ids, learned = texts
     slots, roots, most_nodes, least_chances = wanted
-    tokens, depths, ancestors, sizes = trees
+    tokens, depths, ancestors, node_chances, sizes = trees
     width, contexts = tokens.shape[1], len(counts[1])
     places, tags = np.empty(contexts, np.int64), np.empty(contexts, np.int64)
     last, found = np.empty((width, SPAN), np.int64), np.empty(width, np.int64)
@@ -112,7 +112,8 @@ def draft(counts: tuple, texts: tuple, wanted: tuple, trees: tuple) -> None:
 
         _read(history[slot], root + 1, last[0])
         tokens[row], depths[row], ancestors[row], sizes[row] = last[0, 0], 0, 0, 1
-        chance = 1.0
+        node_chances[row] = 0
+        node_chances[row, 0] = chance = 1.0
         for node in range(1, min(most_nodes[row], width)):
             newest = node - 1
             _hash(counts, last[newest], ids[slot], places, tags)
@@ -124,7 +125,7 @@ def draft(counts: tuple, texts: tuple, wanted: tuple, trees: tuple) -> None:
                         chance, parent, best = chances[other, i], other, i
             if parent < 0:
                 break
-            chances[parent, best], sizes[row] = 0, node + 1
+            chances[parent, best], node_chances[row, node], sizes[row] = 0, chance, node + 1
             tokens[row, node], depths[row, node] = following[parent, best], depths[row, parent] + 1
             for back in range(SPAN):
                 last[node, back] = last[parent, back - 1] if back else tokens[row, node]

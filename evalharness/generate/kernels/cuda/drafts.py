@@ -112,6 +112,7 @@ def grow(
     tree_tokens: tensor,
     tree_depths: tensor,
     tree_ancestors: tensor,
+    tree_chances: tensor,
     sizes: tensor,
     buckets: tensor,
     history_width: tensor,
@@ -138,6 +139,7 @@ def grow(
     following = tl.zeros([WIDTH, CONTEXTS * BUCKET], tl.int32)
     chances = tl.zeros([WIDTH, CONTEXTS * BUCKET], tl.float32)
     least, most = tl.load(least_chances + row).to(tl.float32), tl.load(most_nodes + row)
+    node_chances = tl.where(nodes == 0, 1.0, 0.0)
     chance = 1.0
     size = 1
     for node in range(1, WIDTH):
@@ -156,11 +158,13 @@ def grow(
         last = tl.where(new, tl.where(back == 0, token, tl.sum(shifted, 1)[None, :]), last)
         path = tl.where(depths < below, _row(ancestors, parent), node)
         ancestors, depth = tl.where(new, path, ancestors), tl.where(new, below, depth)
+        node_chances = tl.where(new, chance, node_chances)
 
     out = row * WIDTH + nodes
     tl.store(tree_tokens + out, tl.sum(tl.where(back == 0, last, 0), 1)[:, None])
     tl.store(tree_depths + out, depth)
     tl.store(tree_ancestors + out * WIDTH + depths, ancestors)
+    tl.store(tree_chances + out, node_chances)
     tl.store(sizes + row, size)
 
 
