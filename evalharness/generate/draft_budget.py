@@ -70,12 +70,12 @@ class DraftBudget:
         reading = self._values(batch.positions - shared) * (costs.cache_read - costs.cache_reuse)
 
         def cost(width: int) -> Floats:
-            """Each row's part of the step."""
+            """Each row's part of the step, which is never quite free."""
             products = width * self._weights(1) * costs.product
             common = self._weights(rows * width) * costs.weight_read + costs.drafting * (width > 1)
             # A state is read and written, and with drafts once more for the accepted path.
             states = 2 * min(width, 2) * self._state_values * costs.cache_read
-            return reading + states + width * attention + products + common / rows
+            return 1 + reading + states + width * attention + products + common / rows
 
         self._accepted *= MEMORY
         self._expected *= MEMORY
@@ -100,7 +100,7 @@ class DraftBudget:
         if self._padded:
             self._expected += len(tokens) * USUAL_GAINS[step.drafts.tokens // len(least_chances)]
         else:
-            self._expected += least_chances @ (tokens[:, 1:] != UNUSED).sum(1)
+            self._expected += least_chances[: len(tokens)] @ (tokens[:, 1:] != UNUSED).sum(1)
 
     def _values(self, lengths: Ints) -> Floats:
         parts = (count * lengths.clip(max=at) for at, count in self._values_by_window.items())

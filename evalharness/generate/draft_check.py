@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from evalharness.generate.draft_budget import GPU_COSTS
+from evalharness.generate.draft_budget import GPU_COSTS, Costs
 from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 from evalharness.generate.loop import Loop
 from evalharness.generate.pages import PAGE
@@ -15,7 +15,7 @@ from evalharness.generate.requests import Request, Sampling
 from evalharness.generate.runner import Runner
 from evalharness.generate.sequences import Sequence
 
-ALWAYS = GPU_COSTS._replace(cache_reuse=0, drafting=0, product=0)
+ALWAYS = Costs(0, 0, 0, 0, GPU_COSTS.widest, product=0)  # Drafts are free, so all are fed.
 STEPS = 16
 SAMPLINGS = (Sampling(), Sampling(1.0, 20, 0.9, frequency_penalty=0.5, repetition_penalty=1.3))
 
@@ -43,15 +43,12 @@ def drafts_fault(runner: Runner) -> str | None:
 def _draft_behind_decoy(
     draft: Callable[..., None], counts: Counts, texts: Texts, wanted: Wanted, trees: Trees
 ) -> None:
-    """Node 1 is a guess at random, so that each accepted draft's keys and values have to move."""
+    """Node 1 guesses the last token again, so that the other drafts' keys and values must move."""
     draft(counts, texts, wanted, trees)
     for nodes in (trees.tokens, trees.depths, trees.ancestors, trees.chances):
         nodes[:, 1:] = nodes[:, :-1].clone()
     trees.ancestors.add_(trees.ancestors > 0)
     trees.depths[:, 1], trees.ancestors[:, 1, 1:] = 1, 1
-    # It must differ from its siblings: the first small token that the tree lacks.
-    small = torch.arange(trees.tokens.shape[1] + 1, device=trees.tokens.device)
-    trees.tokens[:, 1] = (trees.tokens[..., None] == small).sum(1).argmin(1)
     trees.sizes.copy_((trees.sizes + 1).minimum(wanted.most_nodes).clamp(max=trees.depths.shape[1]))
     unused = torch.arange(trees.depths.shape[1], device=trees.sizes.device) >= trees.sizes[:, None]
     trees.depths.masked_fill_(unused, 0)

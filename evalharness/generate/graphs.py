@@ -20,8 +20,8 @@ Replay = Callable[[], Output]
 class GraphRunner(Runner):
     """Buckets, padding and the fixed input buffer. Only `CudaRunner` needs a GPU."""
 
-    # Fixed, not polled: which sequences share a step must not depend on timing, or neither would
-    # half-precision results. Three steps cover the launching of a prefill.
+    # Fixed, not polled: on kernels whose bits change with the batch, results would depend on
+    # timing. Three steps cover the launching of a prefill.
     lookahead = 3
     padded = True
     costs = GPU_COSTS

@@ -10,7 +10,7 @@ from torch import Tensor
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.kernels.plain_drafts import Counts, Texts, Trees, Wanted
 from evalharness.generate.sampling_table import SamplingMode
-from evalharness.generate.step import Batch, DraftSize
+from evalharness.generate.step import PADDING_SLOT, Batch, DraftSize
 from evalharness.generate.trees import TreeStep, path_moves
 
 
@@ -23,6 +23,7 @@ class Drafter:
         self._roots, ids, learned = (
             torch.zeros(len(history), dtype=torch.long, device=history.device) for _ in range(3)
         )
+        learned[PADDING_SLOT] = 1  # Rows that pad a batch share it, so must not write it.
         self._texts = Texts(history, ids, learned)
 
     def join(self, joining: Tensor) -> None:

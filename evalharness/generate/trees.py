@@ -77,8 +77,12 @@ class TreeStep:
         chosen = chosen[self.outputs]
         parents = ancestors.gather(2, (depths - 1).clamp(min=0)[..., None])[..., 0]
         agrees = (chosen.gather(1, parents) == tokens) | (depths == 0)
-        kept = agrees.gather(1, ancestors.flatten(1)).view_as(ancestors).all(2) & self._real
-        return chosen.where(kept, REJECTED).where(self._real, UNUSED), (self.outputs * kept).amax(1)
+        right = agrees.gather(1, ancestors.flatten(1)).view_as(ancestors).all(2) & self._real
+        last = (self._numbers * right).amax(1, keepdim=True)
+        # One path, even if two siblings should have the same token.
+        path = ancestors.take_along_dim(last[..., None], 1)[:, 0]
+        tokens = chosen.where(path.gather(1, depths) == self._numbers, REJECTED)
+        return tokens.where(self._real, UNUSED), self.outputs.gather(1, last)[:, 0]
 
 
 def path_moves(batch: Batch[Tensor], last: Tensor) -> tuple[Tensor, Tensor]:

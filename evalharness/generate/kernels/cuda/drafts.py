@@ -149,7 +149,7 @@ def grow(
         chances = tl.where(nodes == node - 1, chance * shares, chances)
         chance = tl.max(chances)
         parent = tl.min(tl.where(chances == chance, nodes, WIDTH))
-        token = tl.max(tl.where((chances == chance) & (nodes == parent), following, -1))
+        token = tl.max(tl.where((chances == chance) & (nodes == parent), following, 0))
         chances = tl.where((nodes == parent) & (following == token), 0.0, chances)
 
         size += tl.where(chance > least, 1, 0) * tl.where((node < most) & (size == node), 1, 0)
