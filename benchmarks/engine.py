@@ -48,6 +48,9 @@ def main(folder: Path) -> None:
     measure(folder, "four submits", [sampled[start::4] for start in range(4)])
     measure(folder, "presence_penalty=1.5", [[replace(r, sampling=penalty) for r in sampled]])
     measure(folder, "two turns", [sampled], turns=2)
+    shots = np.random.default_rng(1).integers(100, 10_000, 1024).tolist()
+    after_shots = [replace(r, prompt_ids=[*shots, *r.prompt_ids]) for r in sampled]
+    measure(folder, "after 1,024 shared tokens", [after_shots])
 
 
 if __name__ == "__main__":

@@ -7,8 +7,11 @@ import ctypes.util
 import json
 import os
 import random
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,6 +38,7 @@ class Case:
     sampling: dict[str, float] = field(default_factory=lambda: {"temperature": 0})
     shuffled_words: int = 0  # if any, each problem is this many of the dataset's, drawn at random
     beside_fallback: bool = False  # whether our transformers back end is timed too
+    busy: bool = False  # whether another program keeps a core busy, as a trainer would
 
 
 CASES = {
@@ -48,6 +52,7 @@ CASES = {
     "prompts": Case(12, 32, "gsm8k", shuffled_words=2950),
     "500": Case(500, 16, "gsm8k", shuffled_words=20),
     "5000": Case(5000, 16, "gsm8k", shuffled_words=20),
+    "busy": Case(32, 128, busy=True),
     "granite": Case(64, 128, "gsm8k", model=GRANITE, beside_fallback=True),
     "olmo": Case(64, 128, "gsm8k", model=OLMO, beside_fallback=True),
 }
@@ -101,6 +106,15 @@ def _data(case: Case, scratch: Path) -> list[str]:
     return [f"dataset.path={path}"]
 
 
+@contextmanager
+def _busy_core() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            yield
+        finally:
+            other.kill()
+
+
 def _vllm_env() -> dict[str, str]:
     """What vLLM's guide for CPUs recommends."""
     preloaded = [ctypes.util.find_library("tcmalloc_minimal"), *VLLM.glob("lib/libiomp5.so")]
@@ -129,5 +143,6 @@ if __name__ == "__main__":
     if unknown := set(cases) - set(CASES):
         sys.exit(f"No case {', '.join(sorted(unknown))}. The cases are: {', '.join(CASES)}.")
     for case in cases:
-        with tempfile.TemporaryDirectory() as scratch:
+        beside = _busy_core() if CASES[case].busy else nullcontext()
+        with beside, tempfile.TemporaryDirectory() as scratch:
             compare(case, Path(scratch))
