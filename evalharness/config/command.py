@@ -99,8 +99,6 @@ class Composer(Generic[T]):
 
     def _cells_at(self, presets: Presets, typed: Typed) -> list[Cell[T]]:
         values, _ = self._values(presets, typed)
-        if isinstance(values.get("suite"), dict):  # Only an evaluation uses a suite's settings.
-            values["suite"] = list(values["suite"])
         return [Cell({}, self._build(values))]
 
     def _values(self, presets: Presets, typed: Typed) -> tuple[Values, list[ConfigFile]]:

@@ -1,7 +1,7 @@
 """All that decides a ranking, besides the rows. A snapshot saves it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,21 @@ class RankRequest:
     rules: Rules
     draws: int
     seed: int
+    # What a suite's file sets for each benchmark, by the keys of an evaluation.
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def as_saved(self) -> dict[str, Any]:
+        """A snapshot from before `settings` is written again as it was."""
+        return {key: value for key, value in asdict(self).items() if key != "settings" or value}
 
 
 def request_of(config: RankConfig) -> RankRequest:
     suite = list(dict.fromkeys(config.suite or []))
+    entries = config.suite if isinstance(config.suite, dict) else {}
+    settings = {name: entry for name, entry in entries.items() if entry}
+    stubs = distinct(config.stubs)
     return RankRequest(
-        distinct(config.stubs), suite, config.by, [], config.rules, config.draws, config.seed
+        stubs, suite, config.by, [], config.rules, config.draws, config.seed, settings
     )
 
 

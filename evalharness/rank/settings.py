@@ -1,9 +1,12 @@
 """The keys of `python -m evalharness.rank`. conf/rank.yaml says what each one means."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from evalharness.errors import UserError
+from evalharness.config.command import Cell, Composer
+from evalharness.config.overrides import Typed
+from evalharness.config.presets import Presets, merged, nested
+from evalharness.errors import UserError, require
 
 MAX_DRAWS = 1_000_000
 
@@ -52,7 +55,7 @@ class RankConfig:
     stubs: list[str] = field(default_factory=list)
     experiment_dir: str | None = None
     registry: RegistrySettings = field(default_factory=RegistrySettings)
-    suite: list[str] | None = None
+    suite: list[str] | dict[str, dict[str, Any] | None] | None = None  # with settings, if a file's
     by: Literal["model", "prompt"] = "model"
     rules: Rules = field(default_factory=Rules)
     draws: int = 10_000
@@ -66,9 +69,30 @@ class RankConfig:
             raise UserError(f"draws must be from 100 to {MAX_DRAWS:,}, not {self.draws}.")
         if self.seed < 0:
             raise UserError("seed can't be negative.")
-        if self.suite == []:
+        if self.suite in ([], {}):
             raise UserError("suite=[] leaves nothing to rank. Name at least one benchmark.")
         if kind == "snapshot" and not self.registry.path:
             raise UserError("registry=snapshot needs registry.path=, the snapshot's folder.")
         if kind == "supabase" and self.registry.path:
             raise UserError("registry.path is a folder. Add registry=snapshot, runs or harbor.")
+
+
+class RankComposer(Composer[RankConfig]):
+    def _cells_at(self, presets: Presets, typed: Typed) -> list[Cell[RankConfig]]:
+        """A suite's entry that names no way of scoring means its dataset's own."""
+        values, _ = self._values(presets, typed)
+        if isinstance(suite := values.get("suite"), dict):
+            for name, entry in suite.items():
+                if isinstance(entry, dict | None):
+                    own = (nested(str(key), value) for key, value in (entry or {}).items())
+                    suite[name] = merged([nested("dataset.scoring", _scoring(presets, name)), *own])
+                    require(
+                        isinstance(suite[name]["dataset"], dict),
+                        f"{name}, in the suite: start the line with the dataset's name.",
+                    )
+        return [Cell({}, self._build(values))]
+
+
+def _scoring(presets: Presets, dataset: str) -> str:
+    layers = presets.layers({"dataset": dataset}) if dataset in presets.options("dataset") else []
+    return merged(layer.values for layer in layers).get("dataset", {}).get("scoring", "generate")

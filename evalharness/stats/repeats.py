@@ -14,7 +14,7 @@ Equivalent = Callable[[str, str], bool]  # whether two answers count as one in a
 
 def repeat_scores(
     samples: Sequence[Sample],
-    answer_key: AnswerKey,
+    answer_key: AnswerKey | None,
     equivalent: Equivalent | None = None,
     *,
     greedy: bool,
@@ -23,7 +23,7 @@ def repeat_scores(
 
     avg@n is the mean `score`. The others count the samples that are wholly `correct`.
     Empty for one sample a problem, and for greedy decoding, whose repeats are all one sample.
-    There is no maj@n under a grader that gives verdicts but no answers to vote on.
+    There is no maj@n without an `answer_key`, or if any sample scored without an answer.
     """
     problems = by_problem(samples)
     n = min(map(len, problems))
@@ -33,7 +33,7 @@ def repeat_scores(
     scores = {f"avg@{n}": accuracy(samples)}
     for k in sorted({n, *(2**power for power in range(n.bit_length()))}):
         scores[f"pass@{k}"] = estimate([pass_at_k(*count, k) for count in counts])
-    if not any(one["score"] and one["answer"] is None for one in samples):
+    if answer_key and not any(one["score"] and one["answer"] is None for one in samples):
         key, same = cache(answer_key), equivalent and cache(equivalent)
         scores[f"maj@{n}"] = estimate([majority(own[:n], key, same) for own in problems])
     return scores

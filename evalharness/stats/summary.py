@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 from evalharness.core.records import Mean, Outcome, Sample, Scores, Summary
 from evalharness.stats.repeats import AnswerKey, Equivalent, repeat_scores
@@ -26,7 +26,7 @@ def score_summary(
     samples: Sequence[Sample],
     *,
     greedy: bool,
-    answer_key: AnswerKey,
+    answer_key: AnswerKey | None,
     equivalent: Equivalent | None = None,
     headline: str = "accuracy",
     lower_is_better: Iterable[str] = (),
@@ -94,3 +94,13 @@ def way_of_scoring(summary: Summary) -> str:
     """As in `generate` or `likelihood, acc`. Scores can be compared only within one way."""
     scoring, name = summary.get("scoring", "generate"), headline_name(summary)
     return scoring if name == "accuracy" else f"{scoring}, {name}"
+
+
+def was_generated(summary: Summary) -> bool:
+    """Whether the model wrote responses, as opposed to being scored by likelihood."""
+    return summary.get("scoring", "generate") == "generate"
+
+
+def is_greedy(settings: Mapping[str, Any]) -> bool:
+    """Every way of asking for it is recorded as temperature 0. A graded file records none."""
+    return settings.get("temperature") == 0

@@ -108,7 +108,7 @@ def test_a_sweep_multiplies_a_suite():
 def test_rank_takes_the_same_suites(folder):
     for name in ("mine", "math"):
         ranked = rank.COMMAND.compose([f"suite={name}"], folder).suite
-        assert ranked == list(suite(folder, f"suite={name}"))
+        assert list(ranked) == list(suite(folder, f"suite={name}"))
 
 
 @pytest.mark.parametrize(

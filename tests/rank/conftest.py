@@ -55,9 +55,10 @@ def registry():
 def command(tmp_path):
     numbers = itertools.count()
 
-    def run_command(*overrides):
+    def run_command(*overrides, config_dir=None):
         out = tmp_path / f"ranking{next(numbers)}"
-        return Result(out, run(COMMAND.compose([f"out={out}", *overrides]), overrides))
+        config = COMMAND.compose([f"out={out}", *overrides], config_dir)
+        return Result(out, run(config, overrides))
 
     return run_command
 

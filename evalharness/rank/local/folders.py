@@ -16,7 +16,7 @@ from evalharness.generate.settings import EngineSettings
 from evalharness.rank.snapshot import damaged, read_manifest, read_table
 from evalharness.results.run_folder import find_runs, read_samples, read_summary
 from evalharness.stats.scores import Measure, problem_scores
-from evalharness.stats.summary import headline_score, measure_of, way_of_scoring
+from evalharness.stats.summary import headline_score, is_greedy, measure_of, way_of_scoring
 
 TABLE = "runs"
 TESTED = "tested"  # a snapshot's `resampling`, since rankings follow the paired tests
@@ -64,9 +64,8 @@ class LocalRun:
         return self.scoring.partition(",")[0] == "generate"
 
     @property
-    def greedy(self) -> bool:
-        """A run's settings record temperature 0 for every way of asking for greedy decoding."""
-        return not self.settings.get("temperature")
+    def sampled(self) -> bool:
+        return self.generated and not is_greedy(self.settings)
 
     @property
     def grader_version(self) -> str:

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from evalharness.rank.local.folders import LocalRun
 from evalharness.report import terminal
@@ -56,7 +57,7 @@ def protocol_of(run: LocalRun, by: str) -> Protocol:
 def settings_of(run: LocalRun, by: str) -> Protocol:
     """The protocol, and what may differ between candidates but tells one's own runs apart."""
     own = {"format": _format(run), "dtype": _setting(run.settings.get("dtype"))}
-    if not run.greedy:
+    if run.sampled:
         own["seed"] = _setting(run.settings.get("seed"))
     return protocol_of(run, by) | own
 
@@ -81,6 +82,28 @@ def differences(own: Protocol, wanted: Protocol) -> list[str]:
     ]
 
 
+def as_the_suite_sets(
+    runs_of: dict[str, list[LocalRun]], entry: Mapping[str, Any]
+) -> dict[str, list[LocalRun]]:
+    """The runs that have a suite's settings. One that no run has was overridden, and is skipped."""
+    dataset, model = entry.get("dataset") or {}, entry.get("model")
+    wanted = {key: dataset.get(key) for key in ("scoring", "metric")}
+    wanted |= {**model, **entry} if isinstance(model, dict) else entry
+    for key, value in wanted.items():
+        fitting = {
+            name: [run for run in runs if _has(run, key, value)] for name, runs in runs_of.items()
+        }
+        if value is not None and any(fitting.values()):
+            runs_of = fitting
+    return runs_of
+
+
+def _has(run: LocalRun, key: str, value: Any) -> bool:
+    if key in ("scoring", "metric"):
+        return value in run.scoring.split(", ")
+    return value == (run.prompt if key == "prompt" else run.settings.get(key))
+
+
 def column_standards(runs_of: Mapping[str, Sequence[LocalRun]], by: str) -> list[LocalRun]:
     """A run under each protocol that a column takes; none if there are no runs.
 
@@ -97,7 +120,7 @@ def column_standards(runs_of: Mapping[str, Sequence[LocalRun]], by: str) -> list
 
     def merit(key: frozenset[tuple[str, Setting]]) -> tuple[int, int, int, str, int, str]:
         run = example[key]
-        samples = 1 if run.greedy else run.settings["samples"]
+        samples = run.settings["samples"] if run.sampled else 1
         # A run that was graded again keeps its date.
         version = int(run.grader_version) if run.grader_version.isdecimal() else 0
         return run.problems, len(sharing[key]), samples, run.created, version, run.folder
@@ -150,6 +173,6 @@ def _template_hash(run: LocalRun) -> str:
 
 
 def _sampling(run: LocalRun) -> str:
-    if run.greedy:
+    if not run.sampled:
         return "greedy"
     return " ".join(f"{key}={run.settings[key]:g}" for key in _SAMPLING if key in run.settings)

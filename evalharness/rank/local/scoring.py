@@ -1,7 +1,7 @@
 """From run folders to scores: each column's protocol, and the newest complete runs under it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class _Entrant:
 def run_scores(found: LocalRuns, request: RankRequest) -> tuple[ScoreTable, Snapshot]:
     by, entrants = request.by, list(_entrants(found.runs, request))
     suite = _suite(found.runs, entrants, request)
-    standards = {dataset: _standards(found, entrants, dataset, by) for dataset in suite}
+    standards = {dataset: _standards(found, entrants, dataset, request) for dataset in suite}
     columns = [_column(dataset, own, by) for dataset, own in standards.items()]
     candidates, audit = [], []
     for entrant in entrants:
@@ -64,7 +64,7 @@ def run_scores(found: LocalRuns, request: RankRequest) -> tuple[ScoreTable, Snap
         notes += mixed_graders_note(run.grader_version for run in graded)
         if not request.suite and len(columns) > 1:
             notes.append(f"Every dataset found is a column. To use fewer: suite=[{suite[0]}].")
-    manifest = {"source": "runs", "request": asdict(request), "unreadable": found.unreadable}
+    manifest = {"source": "runs", "request": request.as_saved(), "unreadable": found.unreadable}
     manifest |= {"resampling": found.resampling} if found.resampling else {}
     snapshot = Snapshot(manifest, {TABLE: [run.as_row() for run in runs.values()]})
     return ScoreTable(by, columns, candidates, audit, noise, notes), snapshot
@@ -99,15 +99,18 @@ def _suite(runs: list[LocalRun], entrants: list[_Entrant], request: RankRequest)
     return request.suite or sorted(own) or known
 
 
-def _standards(found: LocalRuns, entrants: list[_Entrant], dataset: str, by: str) -> list[LocalRun]:
+def _standards(
+    found: LocalRuns, entrants: list[_Entrant], dataset: str, request: RankRequest
+) -> list[LocalRun]:
     whole = {
         one.name: [run for run in one.runs if run.dataset == dataset and not run.errors]
         for one in entrants
     }
+    whole = protocols.as_the_suite_sets(whole, request.settings.get(dataset, {}))
     # An earlier snapshot chose by other rules, and holds the results of only what it chose.
     chosen = {name: [run for run in runs if run.results] for name, runs in whole.items()}
     earlier = found.resampling != TESTED and any(chosen.values())
-    return protocols.column_standards(chosen if earlier else whole, by)
+    return protocols.column_standards(chosen if earlier else whole, request.by)
 
 
 def _column(dataset: str, standards: list[LocalRun], by: str) -> Column:

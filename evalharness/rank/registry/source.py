@@ -1,6 +1,6 @@
 """Ask a registry for what a request needs: the names, and then the matched models' jobs."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from evalharness.core.text import suggest
 from evalharness.errors import UserError
@@ -15,7 +15,7 @@ from evalharness.rank.snapshot import Snapshot
 
 
 def registry_scores(
-    registry: Registry, names: Names, request: RankRequest, source: str = "registry"
+    registry: Registry, names: Names, request: RankRequest, source: str
 ) -> tuple[ScoreTable, Snapshot]:
     """Without stubs, each model is a candidate. Without a suite, each benchmark that they ran."""
     known = [row["name"] for row in names.benchmarks]
@@ -33,7 +33,6 @@ def registry_scores(
         used = {job["benchmark_id"] for job in jobs}
         found = [row["name"] for row in names.benchmarks if row["id"] in used]
         request = replace(request, suite=found or known)
-    manifest = {"source": source, "request": asdict(request), "jobs_of_models": ids}
-    return score_stubs(request, matched, names, jobs), Snapshot(
-        manifest, vars(names) | {JOBS: jobs}
-    )
+    manifest = {"source": source, "request": request.as_saved(), "jobs_of_models": ids}
+    snapshot = Snapshot(manifest, vars(names) | {JOBS: jobs})
+    return score_stubs(request, matched, names, jobs), snapshot
