@@ -33,22 +33,22 @@ def write_comparison(folder: Path, standings: Standings) -> None:
 
 
 def print_comparison(standings: Standings, console: Console | None = None) -> None:
-    """The paired tests on each set of problems. Several benchmarks end in their one table."""
+    """The paired tests on each set of problems, the benchmarks' one table, and other metrics."""
     console = console or terminal.console()
     grid = grid_of(standings)
     one_dataset = len({entry.dataset for entry in standings.entries}) == 1
-    for section in standings.sections:
-        if len(section.entries) > 1 or one_dataset:
-            _print_section(section, grid, console)
+    sections = [one for one in standings.sections if len(one.entries) > 1 or one_dataset]
+    for section in sections:
+        _print_section(section, grid, console)
+    if len(grid.benchmarks) > 1:
+        _print_grid(grid, console)
     # Benchmarks have metrics of their own, so one table for all would be mostly empty.
     alike = defaultdict(list)
     for entry in standings.entries:
         if names := frozenset(_further_scores(entry)):
             alike[None if one_dataset else names].append(entry)
     for measured in alike.values():
-        _print_further_scores(measured, console)
-    if len(grid.benchmarks) > 1:
-        _print_grid(grid, console)
+        _print_further_scores(measured, console, numbered=bool(sections))
     for label, cause in standings.failures.items():
         console.print(Text(printable(f"{label} failed: {cause}"), "red"), soft_wrap=True)
     for note in standings.notes:
@@ -94,7 +94,7 @@ def _print_grid(grid: Grid, console: Console) -> None:
 def _cell(column: GridColumn, candidate: str) -> str:
     if (cell := column.cells.get(candidate)) is None:
         return MISSING
-    lines = ["*" * cell.top + with_spread(cell.score, column.share), *cell.caveats]
+    lines = [("*" if cell.top else "") + with_spread(cell.score, column.share), *cell.caveats]
     if len(cell.entries) == 1 and (cut_off := cell.entries[0].cut_off):
         lines.append(f"{percent(cut_off)} cut off")
     return "\n".join(lines)
@@ -112,11 +112,15 @@ def _further_scores(entry: Entry) -> dict[str, str]:
     }
 
 
-def _print_further_scores(entries: list[Entry], console: Console) -> None:
+def _print_further_scores(entries: list[Entry], console: Console, numbered: bool) -> None:
+    """Runs are `numbered` only where a table of paired tests has given them numbers."""
     scores = [_further_scores(entry) for entry in entries]
     names = list(dict.fromkeys(name for own in scores for name in own))
     rows = [
         [str(entry.number), entry.name, *(own.get(name, "") for name in names)]
         for entry, own in zip(entries, scores, strict=True)
     ]
-    print_table(console, ["#", "Run", *names], rows, names=2)
+    if numbered:
+        print_table(console, ["#", "Run", *names], rows, names=2)
+    else:
+        print_table(console, ["Other metrics", *names], [row[1:] for row in rows])

@@ -5,9 +5,10 @@ import io
 
 from evalharness.report.escapes import latex_text, markdown_table, markdown_text, spreadsheet_text
 from evalharness.report.grid import MISSING, Grid, GridCell, GridColumn
-from evalharness.report.numbers import with_spread
+from evalharness.report.numbers import percent, with_spread
 
 _SUFFIXES = ("", "_se", "_low", "_high", "_problems", "_top")
+_MUCH_CUT_OFF = 0.05  # From this share on, the cap may move a score by more than its error.
 
 
 def grid_markdown(grid: Grid) -> str:
@@ -15,7 +16,7 @@ def grid_markdown(grid: Grid) -> str:
         if (cell := column.cells.get(name)) is None:
             return MISSING
         figure = _figure(cell, column)
-        caveats = (markdown_text(f" ({one})") for one in cell.caveats)
+        caveats = (markdown_text(f" ({one})") for one in _caveats(cell))
         return "".join([f"**{figure}**" if cell.top else figure, *caveats])
 
     heading = ["Run", *(markdown_text(column.title) for column in grid.columns)]
@@ -41,7 +42,7 @@ def grid_latex(grid: Grid) -> str:
         if (cell := column.cells.get(name)) is None:
             return latex_text(MISSING)
         figure = latex_text(_figure(cell, column))
-        return (rf"\textbf{{{figure}}}" if cell.top else figure) + marks(cell.caveats)
+        return (rf"\textbf{{{figure}}}" if cell.top else figure) + marks(_caveats(cell))
 
     heading = ["Run", *(latex_text(one.name) + marks(one.caveats) for one in grid.columns)]
     rows = [
@@ -78,15 +79,22 @@ def grid_csv(grid: Grid) -> str:
             cell = column.cells.get(row.name)
             line += _numbers(cell, column) if cell else [""] * len(_SUFFIXES)
             if cell and column is not grid.average:
-                own = dict.fromkeys([*cell.entries[0].caveats, *cell.caveats])
+                own = dict.fromkeys([*cell.entries[0].caveats, *_caveats(cell)])
                 caveats += [f"{column.name}: {one}" for one in own]
         writer.writerow([*line, spreadsheet_text("; ".join(caveats))])
     return text.getvalue()
 
 
+def _caveats(cell: GridCell) -> list[str]:
+    cut_off = cell.entries[0].cut_off if len(cell.entries) == 1 else 0
+    return (
+        [*cell.caveats, f"{percent(cut_off)} cut off"] if cut_off >= _MUCH_CUT_OFF else cell.caveats
+    )
+
+
 def _caption(grid: Grid) -> list[str]:
     lower = any(entry.measure.lower_is_better for one in grid.benchmarks for entry in one.entries)
-    return grid.legend() + ["↓: lower is better."] * lower
+    return [*grid.legend(), "↓: lower is better."] if lower else grid.legend()
 
 
 def _figure(cell: GridCell, column: GridColumn) -> str:
