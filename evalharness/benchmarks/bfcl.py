@@ -14,8 +14,8 @@ from evalharness.benchmarks.tool_calls import compared
 from evalharness.core.paths import absolute
 from evalharness.core.tool_calls import ToolCall, read_calls
 from evalharness.data.problems import Problem
-from evalharness.data.rows import BadRow, read_rows
-from evalharness.errors import UserError, require
+from evalharness.data.rows import read_values
+from evalharness.errors import require
 from evalharness.hub import Repo
 from evalharness.tasks import Generate, Grade
 
@@ -107,12 +107,7 @@ def _rows(folder: Path, name: str, file: str) -> Iterator[dict[str, Any]]:
 
 
 def _by_id(path: Path) -> dict[str, Any]:
-    rows = {}
-    for row in read_rows(path):
-        if isinstance(row, BadRow):
-            raise UserError(f"{path}, {row.place}: {row.fault}.")
-        rows[row.values["id"]] = row.values
-    return rows
+    return {row["id"]: row for row in read_values(path)}
 
 
 def episode(problem: Problem, tools_as: str) -> Generator[Any, Any, Any]:

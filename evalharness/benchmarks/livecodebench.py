@@ -21,7 +21,7 @@ from evalharness.benchmarks.programs.running import (
     graded,
     time_limit,
 )
-from evalharness.data.rows import SUFFIXES, BadRow, read_rows
+from evalharness.data.rows import SUFFIXES, read_values
 from evalharness.errors import UserError, require
 from evalharness.hub import Repo
 from evalharness.sandbox import Sandbox
@@ -108,10 +108,7 @@ def load(
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:
     if path.suffix != ".jsonl":
-        for one in read_rows(path):
-            if isinstance(one, BadRow):
-                raise UserError(f"{path}, {one.place}: {one.fault}.")
-            yield one.values
+        yield from read_values(path)
         return
     with path.open("rb", buffering=1 << 20) as file:
         for number, line in enumerate(file, 1):

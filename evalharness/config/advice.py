@@ -44,9 +44,6 @@ _OTHER_NAMES = {
     "log_samples": "out=; every run saves its samples",
 }
 
-# Another benchmark has a like name, so the nearest name would mislead.
-_BENCHMARKS = {"mmlu": "mmlu_pro", "math": "math500"}
-
 
 def shown(text: str) -> str:
     """A mistyped name, in quotes, unless it could be a secret that was pasted in its place."""
@@ -86,8 +83,8 @@ def unknown_option(group: str, option: str, options: Collection[str]) -> UserErr
         advice = "Add -m to sweep over several."
     elif group == "dataset" and _is_hub_id(option):
         advice = f"{suggest(option.partition('/')[2], options)} A Hub id goes in dataset.hub=."
-    elif group == "dataset" and option in _BENCHMARKS:
-        advice = f"{_BENCHMARKS[option]} is not the same. Give it as dataset.hub= or dataset.path=."
+    elif group == "dataset" and option == "math":  # The nearest name is another benchmark.
+        advice = "math500 is not the same. Give it as dataset.hub= or dataset.path=."
     elif group == "model" and option in ("hf", "vllm", "local-completions", "openai"):
         advice = "Name the model in model.path=, and its server, if any, in model.base_url=."
     elif group != "experiment" and ("/" in option or "." in option):

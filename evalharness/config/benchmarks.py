@@ -118,7 +118,7 @@ class EvaluateComposer(DatasetComposer[EvaluateConfig]):
         suite = values.pop("suite", None)
         if typed.get("suite", "null") != "null":
             require(suite, f"suite={typed['suite']} names no benchmark. Try suite=[gsm8k,math500].")
-            for key in typed.keys() & {*choosing("dataset"), "dataset.name"}:
+            if key := _first_of(typed, {*choosing("dataset"), "dataset.name"}):
                 raise UserError(f"A suite chooses its own datasets. Leave out suite= or {key}=.")
         if not suite or typed.keys() & choosing("dataset"):
             return [Cell({}, self._build(values))]
@@ -130,7 +130,7 @@ class EvaluateComposer(DatasetComposer[EvaluateConfig]):
     ) -> Cell[EvaluateConfig]:
         try:
             own = pairs(as_overrides([settings]))
-            for key in own.keys() & {"suite", "runs", "out", "dataset.name"}:
+            if key := _first_of(own, {"suite", "runs", "out", "dataset.name"}):
                 raise UserError(f"A benchmark can't have its own {key}.")
             own |= {"dataset.name" if own.keys() & choosing("dataset") else "dataset": name}
             for group in ("model", "prompt"):
@@ -149,7 +149,7 @@ class EvaluateComposer(DatasetComposer[EvaluateConfig]):
             varied = {"suite", *cell.varied}
             for keys in map(choosing, ("model", "dataset", "prompt")):
                 varied |= keys if keys & varied else set()
-            for key in typed.keys() & varied:
+            if key := _first_of(typed, varied):
                 raise UserError(f"This sweep sets {key} itself. Give one of its runs' folders.")
             values = self._run_values(cell.config, typed)
             cells.append(Cell(cell.varied, self._build(values), cell.in_suite))
@@ -168,6 +168,10 @@ def names_judge(typed: Typed) -> bool:
     return any(key.partition(".")[0] == "judge" for key in typed)
 
 
+def _first_of(typed: Typed, keys: set[str]) -> str | None:
+    return next((key for key in typed if key in keys), None)
+
+
 def _option(layers: list[ConfigFile], group: str) -> str | None:
     return next((one.option for one in layers if one.group == group and one.option), None)
 
@@ -175,7 +179,7 @@ def _option(layers: list[ConfigFile], group: str) -> str | None:
 def _with_graders_protocol(
     presets: Presets, values: Values, layers: list[ConfigFile]
 ) -> list[ConfigFile]:
-    """A user's rows under a benchmark's grader are asked and checked as that benchmark's are."""
+    """A user's rows under a benchmark's grader get that benchmark's prompt, cap and `rewrite`."""
     dataset = values.get("dataset")
     if not (isinstance(dataset, dict) and _option(layers, "dataset") in SOURCES.values()):
         return layers

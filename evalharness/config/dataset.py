@@ -8,6 +8,9 @@ from evalharness.config.sampling import check_at_least
 from evalharness.core.objects import IN_MEMORY
 from evalharness.errors import require
 
+AnswerAs = Literal["auto", "letter", "text", "from_0", "from_1"]
+AnswersAre = Literal["alternatives", "parts"]
+
 
 @dataclass(frozen=True)
 class DatasetConfig:
@@ -26,8 +29,8 @@ class DatasetConfig:
     id_column: str | None = None
     solution_column: str | None = None
     choices_column: str | list[str] | None = None  # a list names one column for each choice
-    answer_as: Literal["auto", "letter", "text", "from_0", "from_1"] = "auto"
-    answers_are: Literal["alternatives", "parts"] | None = None  # where a row lists several
+    answer_as: AnswerAs = "auto"
+    answers_are: AnswersAre | None = None  # where a row lists several
     ignore_columns: list[str] = field(default_factory=list)  # meant to stay out of the prompt
     limit_takes: Literal["first", "spread"] = "first"
     shots_by: str | None = None  # examples share the problem's value of this column

@@ -29,7 +29,7 @@ class Recorded:
 
 @dataclass(frozen=True)
 class _Sections:
-    """A base of their own puts these first in a saved config."""
+    """A base class, so that these fields come first in a saved config."""
 
     model: ModelConfig
     dataset: DatasetConfig
@@ -77,7 +77,7 @@ class RunConfig:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(RunConfig, SamplingConfig, _Sections):
     limit: int | None
     samples: int

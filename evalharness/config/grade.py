@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from evalharness.config.benchmarks import DatasetComposer, choosing, names_judge
 from evalharness.config.command import Cell, resolved
-from evalharness.config.dataset import DatasetConfig, check_tolerance
+from evalharness.config.dataset import AnswerAs, AnswersAre, DatasetConfig, check_tolerance
 from evalharness.config.evaluate import EvaluateConfig, RunConfig
 from evalharness.config.judge import JUDGE
 from evalharness.config.overrides import Typed, escaped
@@ -19,7 +18,7 @@ from evalharness.errors import UserError, require
 
 @dataclass(frozen=True)
 class _InputKeys:
-    """A base of their own puts these first in a saved config."""
+    """A base class, so that these fields come first in a saved config."""
 
     input: str
     response_column: str | None
@@ -28,8 +27,8 @@ class _InputKeys:
     grader: str | None
     thinking_open: bool
     choices_column: str | list[str] | None = None
-    answer_as: Literal["auto", "letter", "text", "from_0", "from_1"] = "auto"
-    answers_are: Literal["alternatives", "parts"] | None = None
+    answer_as: AnswerAs = "auto"
+    answers_are: AnswersAre | None = None
     tolerance: float | None = None  # None is the dataset's or a run's own, and else 0
     dataset: DatasetConfig | None = None  # the benchmark that has the problems
     # It says which of a row's columns the model saw.
@@ -46,9 +45,9 @@ class GradeConfig(RunConfig, _InputKeys):
             not self.judge or self.grader == JUDGE,
             "Nothing here asks the judge. Add grader=judge, or leave out the judge's keys.",
         )
-        for key in ("gold_column", "choices_column", "answers_are") if self.dataset else ():
+        for key in ("gold_column", "choices_column", "answers_are"):
             require(
-                not getattr(self, key),
+                not (self.dataset and getattr(self, key)),
                 f"{key} is for a file that has its own golds. Leave it out, or the dataset.",
             )
 
@@ -57,14 +56,13 @@ class GradeComposer(DatasetComposer[GradeConfig]):
     def _cells_at(self, presets: Presets, typed: Typed) -> list[Cell[GradeConfig]]:
         """`grader` and `dataset.grader` are one key, as are the two `tolerance`s."""
         both = ("grader", "tolerance")
-        typed = {
-            name if (name := key.removeprefix("dataset.")) in both else key: text
-            for key, text in typed.items()
-        }
+        short = {f"dataset.{name}": name for name in both}
+        typed = {short.get(key, key): text for key, text in typed.items()}
         values = self._run_values(presets, typed)
         if values.get("dataset") and "dataset" in presets.groups:
             chosen = typed.keys() & choosing("dataset") or values["dataset"].get("name")
-            for key in () if chosen else values["dataset"]:
+            if not chosen:
+                key = next(iter(values["dataset"]))
                 raise UserError(f"dataset.{key} needs a dataset. Add dataset= or dataset.path=.")
         if isinstance(dataset := values.get("dataset"), dict):
             given = {name: values[name] for name in both if values.get(name) is not None}

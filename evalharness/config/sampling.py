@@ -1,23 +1,15 @@
 """The keys that say how tokens are drawn, for the model and for a judge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
+from evalharness.core.sampling import Sampling
 from evalharness.errors import require
 
 
 @dataclass(frozen=True, kw_only=True)
-class SamplingConfig:
-    """As in vLLM. Temperature 0 is greedy, and each other default changes nothing."""
-
+class SamplingConfig(Sampling):
     max_new_tokens: int = 32768
-    temperature: float = 0.0
-    top_p: float = 1.0
-    top_k: int = 0
-    min_p: float = 0.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
 
     @property
     def greedy(self) -> bool:
@@ -26,15 +18,10 @@ class SamplingConfig:
     @property
     def sampling(self) -> dict[str, Any]:
         """The fields of `Sampling`. Settings that draw alike are spelt alike, and share samples."""
-        return {
-            "temperature": 0.0 if self.greedy else self.temperature,
-            "top_k": 0 if self.greedy else max(self.top_k, 0),
-            "top_p": 1.0 if self.greedy else self.top_p,
-            "min_p": 0.0 if self.greedy else self.min_p,
-            "presence_penalty": self.presence_penalty,
-            "frequency_penalty": self.frequency_penalty,
-            "repetition_penalty": self.repetition_penalty,
-        }
+        typed = {field.name: getattr(self, field.name) for field in fields(Sampling)}
+        if self.greedy:
+            return typed | {"temperature": 0.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+        return typed | {"top_k": max(self.top_k, 0)}
 
     def check_sampling(self, prefix: str = "") -> None:
         for key, floor in {"max_new_tokens": 1, "temperature": 0, "top_k": -1}.items():

@@ -16,6 +16,7 @@ from evalharness.config.overrides import Typed, escaped
 from evalharness.config.presets import SAVED_NAME, Presets, Values, merged, nested
 from evalharness.config.schema import build
 from evalharness.core.functions import anchored
+from evalharness.core.paths import absolute
 from evalharness.errors import UserError
 
 MAX_COPY_BYTES = 2_000_000  # for each file
@@ -37,6 +38,7 @@ _WEIGHT_KEYS = {
     *("model.path", "model.revision", "model.base_revision", "model.base_url"),
     *("model.adapter", "model.adapter_revision"),
 }
+_HASHES = ("weights_hash", "dataset_hash", "grader_hash", "grader_version")
 # Every other key under `dataset.` may change what the problems are.
 _NOT_PROBLEMS = {
     "name",
@@ -89,8 +91,7 @@ def saved_config(config: RunConfig, facts: Facts) -> SavedConfig:
             digests[key.replace(".", "_")] = digest
         if content is not None:
             copies[Path(COPIES, key, file.name)] = content
-    hashes = ("weights_hash", "dataset_hash", "grader_hash", "grader_version")
-    values["recorded"] = {name: getattr(facts, name) for name in hashes} | {"files": digests}
+    values["recorded"] = {name: getattr(facts, name) for name in _HASHES} | {"files": digests}
     return SavedConfig(values, copies, _check_unchanged(config, facts, digests))
 
 
@@ -119,7 +120,7 @@ def _pinned(config: RunConfig, facts: Facts) -> Values:
         path = _get(values, key)
         served = key.endswith(".path") and _get(values, key.replace(".path", ".base_url"))
         if path and not served and os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111
-            changes.setdefault(key, str(Path(path).expanduser().absolute()))
+            changes.setdefault(key, absolute(path))
     for key in (*_FUNCTION_KEYS, "grader"):
         if {":", "."} & set(name := _get(values, key) or ""):  # Ours have neither.
             changes[key] = anchored(name)
@@ -144,7 +145,7 @@ def _user_files(values: Values, dataset_source: str | None) -> list[tuple[str, P
 
 @functools.lru_cache(maxsize=64)
 def _read(file: Path, size: int, changed_at: int) -> tuple[str, bytes | None]:
-    """A file's digest, and its content if it is small. A sweep's cells share both."""
+    """A file's digest, and its content if it is small. `changed_at` is only for the cache's key."""
     with file.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
     return digest, file.read_bytes() if size <= MAX_COPY_BYTES else None
@@ -223,8 +224,9 @@ def _forget_replaced(values: Values, typed: Typed) -> None:
         replaced |= {f"{group}.{name}" for name in values[group] or ()}
         values[group] = {}
     if typed.keys() & {"prompt", "prompt.path", "prompt.template"} and values["prompt"]:
-        for name in ("stop", "wrap_messages") if "prompt" in typed else ("wrap_messages",):
-            values["prompt"].pop(name, None)
+        values["prompt"].pop("wrap_messages", None)
+        if "prompt" in typed:
+            values["prompt"].pop("stop", None)
     changed = {key.removeprefix("dataset.") for key in replaced if key.startswith("dataset.")}
     if changed - _NOT_PROBLEMS or "data_dir" in typed:
         recorded["dataset_hash"] = None
@@ -238,10 +240,9 @@ def _forget_replaced(values: Values, typed: Typed) -> None:
 
 def _from_summary(folder: Path) -> Values:
     """Format 1 kept the hashes in summary.json alone."""
-    names = ("weights_hash", "dataset_hash", "grader_hash", "grader_version")
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
-        return {name: summary.get(name) for name in names}
+        return {name: summary.get(name) for name in _HASHES}
     except (ValueError, AttributeError):
         raise UserError(
             f"{folder / 'summary.json'} is damaged, so the run's inputs can't be checked. "

@@ -56,8 +56,8 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 def build(schema: type[T], values: dict[str, Any], prefix: str = "") -> T:
     """An instance of `schema`. Keys left out take the schema's defaults."""
     hints = _hints(typing.cast(type, schema))
-    for name in values.keys() - hints.keys():
-        raise unknown_key(f"{prefix}{name}", schema, prefix)
+    if unknown := [name for name in values if name not in hints]:
+        raise unknown_key(f"{prefix}{unknown[0]}", schema, prefix)
     for field in dataclasses.fields(schema):  # type: ignore[arg-type]
         required = field.default is field.default_factory is dataclasses.MISSING
         if required and field.name not in values:

@@ -4,6 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
+from evalharness.errors import UserError
+
 
 def cache_folder() -> Path:
     """Where compiled code and passed checks are kept between runs."""
@@ -12,6 +14,18 @@ def cache_folder() -> Path:
 
 def absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
+
+
+def read_text(path: str | Path, key: str = "", most: int = -1) -> str:
+    """A user's file, or `most` characters of it. `key` is the setting that named it."""
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            return file.read(most)
+    except OSError as error:
+        name = f"{key}={path}" if key else path
+        raise UserError(f"Can't read {name}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def content_hash(path: str) -> str | None:

@@ -15,6 +15,15 @@ def storable(text: object) -> str:
     return str(text).encode(errors="replace").decode()
 
 
+def clipped(text: str, longest: int) -> str:
+    """Its start and its end, if it is too long."""
+    if len(text) <= longest:
+        return text
+    half = longest // 2
+    gap = f"\n[{len(text) - 2 * half:,} characters left out]\n"
+    return text[:half] + gap + text[len(text) - half :]
+
+
 def first_line(error: BaseException, longest: int) -> str:
     """A library's message, without the pages that may follow it."""
     return str(error).strip().partition("\n")[0][:longest]

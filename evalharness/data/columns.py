@@ -36,6 +36,7 @@ class Table:
         self.prefix = prefix  # of the keys that messages name
         self.all_rows = _with_one_spelling(rows)
         self.rows = [row for row in self.all_rows if isinstance(row, Row)]
+        self.bad_rows = [row for row in self.all_rows if isinstance(row, BadRow)]
         self.names = list(dict.fromkeys(name for row in self.rows for name in row.values))
         self._taken: set[str] = set()
 

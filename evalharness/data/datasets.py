@@ -38,9 +38,8 @@ class Dataset:
     source: str  # a file, "built in", or a Hub id and commit joined by "@"
     spread: bool = False  # whether `limit` took rows from all over the file, and not the first
     copies: int = 1  # how often the file usually holds a problem
-    repeats: dict[str, str] = field(
-        default_factory=dict
-    )  # a dropped row's id, and its first copy's
+    # A dropped row's id, and its first copy's.
+    repeats: dict[str, str] = field(default_factory=dict)
     # The placeholders that name columns, and the column that each is filled from.
     placeholders: dict[str, str] = field(default_factory=dict)
 

@@ -13,8 +13,7 @@ TEXT_NAMES = ["text", "page", "content", "document"]
 
 def read_documents(table: Table, config: DatasetConfig) -> list[Problem]:
     """One for each row that has any text."""
-    faults = [row for row in table.all_rows if isinstance(row, BadRow)]
-    report_faults(table, faults)
+    report_faults(table, table.bad_rows)
     require(table.rows, f"{table.source} has no text in it.")
     wanted = [[name] for name in typed_problem_columns(config)] or [TEXT_NAMES]
     columns = [table.require("problem_column", names) for names in wanted]
@@ -22,6 +21,7 @@ def read_documents(table: Table, config: DatasetConfig) -> list[Problem]:
     original = table.choose("original_column", config.original_column, [])
     unsaved = {*columns, original, "id", *config.unsaved_columns}
     documents: dict[str, Problem] = {}
+    faults = []
     for number, row in enumerate(table.rows):
         try:
             if not (text := _text(row, columns)):

@@ -101,13 +101,8 @@ class AnswerReader:
             if self._needed:  # pandas writes a missing value as nan, and other tools as NaN.
                 raise BadCell("the answer is empty")
             return Answer()
-        for text in written if self._needed else []:
-            if _LOST_BACKSLASH.search(text):
-                raise BadCell(
-                    r"the answer holds a control character; in JSON, write \frac as \\frac"
-                )
-            if fault := spoilt.fault(text):
-                raise BadCell(f"the answer {text} {fault}")
+        if self._needed:
+            _check_unspoilt(written, spoilt)
         if len(written) == 1:
             return Answer(_gold(written[0]), (), written[0])
         if has_choices:
@@ -136,6 +131,14 @@ class AnswerReader:
             raise BadCell(f"the answer is an object; name the field that holds it, as in {field}")
         texts = [_trimmed(item) for item in items]
         return [", ".join(texts)] if self._config.answers_are == "parts" else texts
+
+
+def _check_unspoilt(answers: list[str], spoilt: SpoiltAnswers) -> None:
+    for text in answers:
+        if _LOST_BACKSLASH.search(text):
+            raise BadCell(r"the answer holds a control character; in JSON, write \frac as \\frac")
+        if fault := spoilt.fault(text):
+            raise BadCell(f"the answer {text} {fault}")
 
 
 def _trimmed(value: Any) -> str:

@@ -56,7 +56,7 @@ def read_problems(
 ) -> tuple[list[Problem], Columns]:
     """One problem for each of the table's rows."""
     if not table.rows:
-        report_faults(table, [row for row in table.all_rows if isinstance(row, BadRow)])
+        report_faults(table, table.bad_rows)
         raise UserError(f"{table.source} has no problems in it.")
     needs_gold |= config.grader == "tool_calls"  # It takes the row for the tools.
     columns, answers = _choose_columns(table, config, needs_gold)

@@ -3,10 +3,7 @@
 from typing import Any
 
 from evalharness.data.cells import BadCell, as_text, is_blank, parsed, parsed_texts, trimmed
-from evalharness.data.columns import (
-    Table,
-    check_encodable,
-)
+from evalharness.data.columns import Table, check_encodable
 from evalharness.data.messages import as_chat, content_text
 from evalharness.data.rows import Row
 from evalharness.data.spreadsheets import check_is_data

@@ -8,21 +8,9 @@ from pathlib import Path
 
 from evalharness.config.grade import GradeConfig
 from evalharness.config.judge import JUDGE
-from evalharness.data.cells import (
-    BadCell,
-    as_text,
-    parsed_texts,
-    trimmed,
-    unwrapped,
-)
+from evalharness.data.cells import BadCell, as_text, parsed_texts, trimmed, unwrapped
 from evalharness.data.choices import LETTERS, choice_columns, lettered
-from evalharness.data.columns import (
-    ANSWER_NAMES,
-    GOLD_NAMES,
-    ID_NAMES,
-    Table,
-    cell,
-)
+from evalharness.data.columns import ANSWER_NAMES, GOLD_NAMES, ID_NAMES, Table, cell
 from evalharness.data.datasets import Dataset
 from evalharness.data.golds import Answer, AnswerReader
 from evalharness.data.problems import Problem
@@ -145,10 +133,8 @@ def _table(path: Path, config: GradeConfig) -> Table:
     expected = expected + ([config.gold_column] if config.gold_column else _GOLD_NAMES)
     table = Table(read_files([path], expected, str(path)), str(path), prefix="")
     if not table.rows:
-        first = [
-            f" ({row.place}: {row.fault})" for row in table.all_rows if isinstance(row, BadRow)
-        ]
-        raise UserError(f"{path} has no rows to grade{''.join(first[:1])}.")
+        first = "".join(f" ({row.place}: {row.fault})" for row in table.bad_rows[:1])
+        raise UserError(f"{path} has no rows to grade{first}.")
     return table
 
 

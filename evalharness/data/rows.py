@@ -60,6 +60,14 @@ def read_rows(
             yield row
 
 
+def read_values(path: Path) -> Iterator[dict[str, Any]]:
+    """For a benchmark's own file, in which one bad row means that the file is damaged."""
+    for row in read_rows(path):
+        if isinstance(row, BadRow):
+            raise UserError(f"{path}, {row.place}: {row.fault}.")
+        yield row.values
+
+
 def suffixes(as_documents: bool) -> tuple[str, ...]:
     return (*SUFFIXES, ".txt") if as_documents else SUFFIXES
 

@@ -3,9 +3,9 @@
 import functools
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from evalharness.config.prompt import PromptConfig
+from evalharness.core.paths import read_text
 from evalharness.data.problems import MAX_CHARACTERS
 from evalharness.errors import UserError
 
@@ -26,13 +26,7 @@ def read_template(config: PromptConfig) -> str:
     source, template = f"The prompt '{config.label}'", config.template or ""
     if config.path:
         source = config.path
-        try:
-            with Path(config.path).expanduser().open(encoding="utf-8-sig") as file:
-                template = file.read(MAX_CHARACTERS + 2)
-        except OSError as error:
-            raise UserError(f"Can't read prompt.path={config.path}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise UserError(f"{config.path} is not UTF-8. Save it as UTF-8.") from None
+        template = read_text(config.path, "prompt.path", MAX_CHARACTERS + 2)
         template = template.removesuffix("\n")  # Editors add it.
     if len(template) > MAX_CHARACTERS:
         raise UserError(f"{source} is over a template's limit of {MAX_CHARACTERS:,} characters.")

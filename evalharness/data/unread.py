@@ -118,12 +118,13 @@ def check_spelling(table: Table, placeholders: Collection[str]) -> None:
     # Beside a column of golds, {Answer} is a form to fill in.
     names = {name.lower(): name for name in table.free_names}
     for typed in sorted(placeholders):
-        if len(typed) > 3 and typed.isidentifier() and not table.has(typed):
-            for near in difflib.get_close_matches(typed.lower(), names, n=1, cutoff=0.85):
-                raise UserError(
-                    f"The prompt has {{{typed}}}, and {table.source} has no such column. Write "
-                    f"{{{names[near]}}}, or {{ {typed} }} if the braces are meant as text."
-                )
+        if len(typed) <= 3 or not typed.isidentifier() or table.has(typed):
+            continue
+        if near := difflib.get_close_matches(typed.lower(), names, n=1, cutoff=0.85):
+            raise UserError(
+                f"The prompt has {{{typed}}}, and {table.source} has no such column. Write "
+                f"{{{names[near[0]]}}}, or {{ {typed} }} if the braces are meant as text."
+            )
 
 
 def check_shown(
@@ -168,9 +169,8 @@ def check_no_choices(
     sample = _sample(problems)
     golds = [one.gold or "" for one in sample]
     by_letter = mostly_letters(golds)
-    if by_letter and 2 * sum(bool(_OFFERS_CHOICES.search(one.statement)) for one in sample) > len(
-        sample
-    ):
+    offering = sum(bool(_OFFERS_CHOICES.search(one.statement)) for one in sample)
+    if by_letter and 2 * offering > len(sample):
         return
     names = [name for name in _unused(table, columns, config) if name not in shown]
     groups = [[name] for name in names] + _numbered(names)

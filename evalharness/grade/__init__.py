@@ -2,7 +2,7 @@
 
 from evalharness.core.records import Outcome
 from evalharness.grade.compare.tiers import answer_key
-from evalharness.grade.grader import equivalent, grade, grade_batch
+from evalharness.grade.maths import equivalent, grade, grade_batch
 from evalharness.grade.verdict import GRADER_VERSION, Verdict
 
 __all__ = [

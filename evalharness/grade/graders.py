@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from evalharness.core.functions import resolve
 from evalharness.grade.exact import grade_exact
-from evalharness.grade.grader import grade
 from evalharness.grade.letter import grade_letter
+from evalharness.grade.maths import grade
 from evalharness.grade.verdict import Submission, Verdict
 
 
@@ -54,7 +54,9 @@ def grade_built_in(submission: Submission) -> Verdict:
     """Right if it is any of the accepted answers."""
     grader = BUILT_IN[submission.grader]
     verdict = grader(submission)
-    for gold in () if verdict.correct else submission.golds[1:]:
+    if verdict.correct:
+        return verdict
+    for gold in submission.golds[1:]:
         if (other := grader(submission._replace(gold=gold))).correct:
             return other
     return verdict

@@ -1,4 +1,4 @@
-"""A user's grading function, which only ever runs in another process."""
+"""A user's or a benchmark's grading function: checking it, and calling it."""
 
 import asyncio
 import functools

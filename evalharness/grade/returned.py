@@ -16,12 +16,9 @@ def as_verdict(returned: Any, truncated: bool) -> Verdict:
     """Raises on a forgotten `return`, a truthy string or a score out of range: all are faults."""
     if isinstance(returned, Verdict):
         _score(returned.score)
-        is_wrong = returned.outcome in ("wrong", "no_answer")
-        return (
-            dataclasses.replace(returned, outcome="truncated")
-            if truncated and is_wrong
-            else returned
-        )
+        if truncated and returned.outcome in ("wrong", "no_answer"):
+            return dataclasses.replace(returned, outcome="truncated")
+        return returned
     if isinstance(returned, tuple) and len(returned) == 2:
         returned = {"score": returned[0], "answer": returned[1]}
     fields = dict(returned) if isinstance(returned, Mapping) else {"score": returned}

@@ -71,8 +71,7 @@ def budget_chart(entries: Sequence[Entry]) -> Chart | None:
         return between(BOTTOM, TOP, 100 * share / levels[-1])
 
     def dot(point: dict[str, Any]) -> Dot:
-        heights = (y(point["accuracy"][key]) for key in ("mean", "low", "high"))
-        mean, low, high = heights
+        mean, low, high = (y(point["accuracy"][key]) for key in ("mean", "low", "high"))
         return Dot(x(point["max_new_tokens"]), mean, low, high, point)
 
     x_ticks: list[Tick] = []

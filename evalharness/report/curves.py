@@ -91,7 +91,7 @@ def _chart(column: GridColumn, curves: list[tuple[str, list[GridRow]]]) -> StepC
     for step in steps:
         if not x_ticks or x(step) - x_ticks[-1][0] > 16 + 9 * len(f"{step:,}"):
             x_ticks.append((x(step), f"{step:,}"))
-    y_ticks = [(y(level), f"{level:.5g}{'%' * column.share}") for level in levels]
+    y_ticks = [(y(level), f"{level:.5g}{'%' if column.share else ''}") for level in levels]
     drawn = [
         (colour, name, [dot(step, *point) for step, point in own.items()])
         for colour, ((name, _), own) in enumerate(zip(curves, points, strict=True))

@@ -81,7 +81,8 @@ class Grid:
 
     def legend(self, top: str = "Bold") -> list[str]:
         """What the figures are, and then what their marks mean."""
-        shares = ", with accuracies in percent" * any(one.share for one in self.benchmarks)
+        has_shares = any(one.share for one in self.benchmarks)
+        shares = ", with accuracies in percent" if has_shares else ""
         lines = [
             f"Mean ± standard error{shares}. Where every problem scores the same, "
             "the 95% interval is shown."
@@ -95,9 +96,8 @@ class Grid:
             apart = [one.name for one in self.benchmarks if not one.share]
             without = f", without {', '.join(apart)}" if apart else ""
             lines.append(f"The average weighs benchmarks equally{without}.")
-            lines[-1] += " It needs a full run of each." * (
-                len(self.average.cells) < len(self.rows)
-            )
+            if len(self.average.cells) < len(self.rows):
+                lines[-1] += " It needs a full run of each."
         return lines
 
 
@@ -188,7 +188,8 @@ def _candidate_names(columns: list[list[Entry]]) -> dict[Entry, str]:
         uses = Counter[str]()
         for entry in column:
             uses[names[entry]] += 1
-            names[entry] += f" (run {uses[names[entry]]})" * (uses[names[entry]] > 1)
+            if uses[names[entry]] > 1:
+                names[entry] += f" (run {uses[names[entry]]})"
     return names
 
 

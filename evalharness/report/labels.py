@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import starmap
 
+from evalharness.generate.settings import EngineSettings
 from evalharness.results.run_folder import Run
 
 _LONG_START = 16
@@ -14,6 +15,7 @@ _KEY = re.compile(r"[\w.+/]+=")
 _NAMING_KEY = re.compile(r"^(model|dataset|prompt)(\.path|\.name)?=(?=.)")
 # What a summary without these keys means.
 _WHEN_ABSENT = {"scoring": "generate", "grader": "math", "gpus": 1}
+_WHEN_ABSENT |= {key: getattr(EngineSettings, key) for key in ("tensor_parallel", "vllm_args")}
 
 
 def distinct_labels(runs: Sequence[Run]) -> list[str]:
@@ -84,9 +86,8 @@ def _key_and_value(part: str) -> tuple[str, str]:
 def _shared_folders(paths: list[str]) -> str:
     start = os.path.commonprefix([path.rstrip("/") for path in paths])  # noqa: RUF071
     folders = start[: start.rfind("/") + 1] if len(set(paths)) > 1 else ""
-    if all(
-        path.removeprefix(folders).isdecimal() for path in paths
-    ):  # "seed/1" says more than "1".
+    # "seed/1" says more than "1".
+    if all(path.removeprefix(folders).isdecimal() for path in paths):
         return folders[: folders.rfind("/", 0, -1) + 1]
     return folders
 

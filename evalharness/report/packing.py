@@ -19,6 +19,7 @@ from isal import isal_zlib
 from markupsafe import Markup
 
 from evalharness.core.records import Sample
+from evalharness.core.text import clipped
 from evalharness.report.formulas import FORMULA, Typesetter
 from evalharness.report.labels import shortened
 from evalharness.report.panels import panels_of
@@ -57,7 +58,7 @@ def pack_samples(entries: Sequence[Entry], facets: Sequence[str]) -> Packed:
     allowance = None
     if (chunks := _pack(_chunks(entries, typesetter), MAX_CHARACTERS)) is None:
         allowance = _allowance([len(text) for texts in _chunks(entries) for text in texts])
-        chunks = _pack([_clip(text, allowance) for text in own] for own in _chunks(entries))
+        chunks = _pack([clipped(text, allowance) for text in own] for own in _chunks(entries))
     packed_index, formulas = (_compress([_json(one)]) for one in (index, typesetter.table()))
     return Packed(packed_index, chunks or [], formulas, allowance, not typesetter.skipped)
 
@@ -159,14 +160,6 @@ def _allowance(lengths: list[int]) -> int:
     sizes = np.array(lengths)
     choices = range(max(lengths))
     return bisect.bisect(choices, MAX_CHARACTERS, key=lambda most: sizes.clip(0, most).sum()) - 1
-
-
-def _clip(text: str, allowance: int) -> str:
-    if len(text) <= allowance:
-        return text
-    half = allowance // 2
-    gap = f"\n[… {len(text) - 2 * half:,} characters left out …]\n"
-    return text[:half] + gap + text[len(text) - half :]
 
 
 def _compress(texts: list[str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from evalharness.core.records import Sample, Summary
+from evalharness.core.thinking import after_thinking
 from evalharness.core.tool_calls import ToolCall, read_calls
 from evalharness.data.choices import LETTERS
 
@@ -66,7 +67,7 @@ def _added(before: str, prompt: str) -> str:
 def _calls(reply: str, has_tools: bool) -> list[Panel]:
     if not (has_tools or "<tool_call>" in reply):
         return []
-    calls = read_calls(reply.rpartition("</think>")[2]).calls
+    calls = read_calls(after_thinking(reply, thinking_open=False) or "").calls
     return [Panel("call", "Tool call", _call_text(call)) for call in calls]
 
 

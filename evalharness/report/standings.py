@@ -13,7 +13,7 @@ from evalharness.report.terminal import extent
 from evalharness.results.run_folder import Run
 from evalharness.stats.paired import ALL_PAIRS_UP_TO, Comparison, compare, pairing_key
 from evalharness.stats.scores import Estimate, Measure, is_cut_off, mean_score, outcome_shares
-from evalharness.stats.summary import headline_name, measure_of, way_of_scoring
+from evalharness.stats.summary import headline_name, measure_of, was_generated, way_of_scoring
 
 FORMAT_VERSION = 1
 _SPANS_SHOWN = 8
@@ -48,7 +48,7 @@ class Entry:
 
     @property
     def generated(self) -> bool:
-        return self.run.summary.get("scoring", "generate") == "generate"
+        return was_generated(self.run.summary)
 
     @property
     def dataset(self) -> str:

@@ -14,9 +14,8 @@ from evalharness.core.text import printable
 
 _GAP = 2  # columns of the terminal between those of a table
 _UNLIMITED = 10_000
-_FIGURE = re.compile(
-    r"\S+ ± ?\S+|\S+% (?:cut off|no answer)|\[\S+, \S+\]"
-)  # Each stays on one line.
+# Each of these stays on one line.
+_FIGURE = re.compile(r"\S+ ± ?\S+|\S+% (?:cut off|no answer)|\[\S+, \S+\]")
 
 
 def print_table(

@@ -10,6 +10,7 @@ from typing import Any
 from evalharness.checkpoint.files import read_json
 from evalharness.config.judge import JudgeConfig
 from evalharness.config.prompt import PromptConfig
+from evalharness.core.paths import read_text
 from evalharness.data.cells import trimmed
 from evalharness.data.columns import cell
 from evalharness.data.problems import Problem
@@ -18,6 +19,7 @@ from evalharness.errors import UserError, require
 from evalharness.results.run_folder import find_runs, read_samples, read_summary
 from evalharness.run.models.judge import model_settings
 from evalharness.run.models.model import Model
+from evalharness.stats.summary import was_generated
 from evalharness.tasks.judge import JUDGE_VERSION, Case, Judge
 from evalharness.tasks.needs import Response
 
@@ -51,14 +53,8 @@ def make_judge(
 
 
 def _read_rubric(config: JudgeConfig) -> str | None:
-    rubric, path = config.rubric, config.rubric_path
-    if path is not None:
-        try:
-            rubric = Path(path).expanduser().read_text(encoding="utf-8-sig")
-        except OSError as error:
-            raise UserError(f"Can't read judge.rubric_path={path}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise UserError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    path = config.rubric_path
+    rubric = config.rubric if path is None else read_text(path, "judge.rubric_path")
     if rubric is None:
         return None
     require(rubric.strip(), "The judge's rubric is empty. Write one, or leave the key out.")
@@ -79,10 +75,10 @@ def _rubric_columns(rubric: str, problems: Sequence[Problem]) -> list[str]:
         lacking = [problem.id for problem in problems if not _value(problem, name)]
         if len(lacking) < len(problems) or re.fullmatch(r"[^\W\d][\w.]+", name):
             columns.append(name)
-            for problem in lacking:
+            if lacking:
                 raise UserError(
-                    f"The rubric has {{{name}}}, and problem {problem} has no value in such a "
-                    f"column. For plain text, write {{ {name} }}."
+                    f"The rubric has {{{name}}}, and problem {lacking[0]} has no value in such "
+                    f"a column. For plain text, write {{ {name} }}."
                 )
     return columns
 
@@ -103,7 +99,7 @@ def _question(problem: Problem, shown: Sequence[str]) -> str:
 def _other_responses(against: str, problems: Sequence[Problem]) -> tuple[dict[str, str], str]:
     """The other run's first answer to each problem, by our ids, and a digest of all its answers."""
     runs = find_runs(Path(against).expanduser())
-    runs = [run for run in runs if read_summary(run).get("scoring", "generate") == "generate"]
+    runs = [run for run in runs if was_generated(read_summary(run))]
     require(runs, f"judge.against={against} holds no finished run with responses.")
     answers = {run: _answers(run) for run in runs}
     lacking = {

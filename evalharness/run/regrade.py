@@ -23,6 +23,7 @@ from evalharness.run.resources import Resources
 from evalharness.run.run_problems import problems_of
 from evalharness.run.summary import grader_facts, scores
 from evalharness.stats.scores import is_cut_off
+from evalharness.stats.summary import is_greedy, was_generated
 from evalharness.tasks.needs import Response
 
 _CHANGE = "  {id} sample {sample}: {old_outcome} -> {outcome}"
@@ -86,7 +87,7 @@ def _compare(runs: list[Path], folder: Path) -> None:
 
 
 def _ungradable(summary: Summary, config: GradeConfig, alone: bool) -> str | None:
-    if summary.get("scoring", "generate") != "generate":
+    if not was_generated(summary):
         return f"it was scored by {summary['scoring']}, so it has no responses"
     if config.dataset and not alone and summary.get("dataset") != config.dataset.label:
         return f"it is not on {config.dataset.label}"
@@ -188,8 +189,7 @@ def _regrade(
     headline = config.dataset.metric if config.dataset else old.summary["headline"]
     if not any(headline in sample["metrics"] for sample in samples):
         headline = "accuracy"
-    greedy = settings.get("temperature") == 0
-    totals = scores(samples, greedy, grader, headline, old.summary["lower_is_better"])
+    totals = scores(samples, is_greedy(settings), grader, headline, old.summary["lower_is_better"])
     summary = {name: value for name, value in old.summary.items() if name not in _OLD_FACTS}
     summary |= {**totals, "changed_verdicts": len(changes)}
     summary["complete"] = totals["complete"] and "dropped" not in summary

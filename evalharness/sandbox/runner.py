@@ -137,7 +137,7 @@ class Sandbox:
                 "memory_limit": len(states) > _MOST_THREADS,
                 "stalled": idle > limits.idle_seconds,
             }
-            for status in filter(over.get, over):
+            if status := next((status for status in over if over[status]), None):
                 server.kill_child()
                 return status
         return None

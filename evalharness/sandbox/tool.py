@@ -5,6 +5,7 @@ import sysconfig
 from collections.abc import Mapping
 from typing import Any
 
+from evalharness.core.text import clipped
 from evalharness.sandbox.files import package_folders
 from evalharness.sandbox.repl import run_cell
 from evalharness.sandbox.result import Limits
@@ -30,8 +31,4 @@ def run_python(response: str, options: Mapping[str, Any], sandbox: Sandbox) -> d
 def _tidied(text: str, longest: int) -> str:
     for folder in (*package_folders(), sysconfig.get_path("stdlib")):
         text = text.replace(f"{folder}/", "")
-    text = _ADDRESS.sub("...", text).rstrip()
-    if len(text) <= longest:
-        return text
-    half = longest // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+    return clipped(_ADDRESS.sub("...", text).rstrip(), longest)

@@ -110,7 +110,7 @@ def test_threads_get_the_verdicts_of_a_batch():
 
 
 def test_a_fault_of_the_grader_is_not_a_wrong_answer(monkeypatch):
-    monkeypatch.setattr("evalharness.grade.grader.compare", lambda *_: 1 / 0)
+    monkeypatch.setattr("evalharness.grade.maths.compare", lambda *_: 1 / 0)
 
     verdict = grade("A: 1", "2")
 

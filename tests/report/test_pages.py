@@ -115,7 +115,7 @@ def test_a_page_past_its_limit_keeps_the_ends_and_says_so(page, tmp_path, monkey
     monkeypatch.setattr(packing, "MAX_CHARACTERS", 200)
     page.goto(write_run_page(saved_run(tmp_path / "a", [1], response="z" * 991)).as_uri())
     page.click("#samples .row summary")
-    assert page.inner_text(".response").endswith(f"800 characters left out …]\n{'z' * 91} Reply 0.")
+    assert page.inner_text(".response").endswith(f"800 characters left out]\n{'z' * 91} Reply 0.")
     assert "too large for one page" in page.inner_text("#samples")
 
 

@@ -182,7 +182,7 @@ def test_a_kill_from_outside_is_our_failure_and_the_next_program_runs(sandbox, m
         ("object()", "<object object at 0x...>"),
         (
             "print('a' * 2000 + 'b' * 2000)",
-            f"{'a' * 1500}\n[1000 characters left out]\n{'b' * 1500}",
+            f"{'a' * 1500}\n[1,000 characters left out]\n{'b' * 1500}",
         ),
     ],
 )

@@ -11,6 +11,7 @@ from importlib.resources import files
 from itertools import chain, islice
 from typing import Any
 
+from evalharness.core.text import install_command
 from evalharness.errors import UserError, require
 
 TRIMMED = string.punctuation + " "
@@ -23,8 +24,7 @@ def require_libraries(*names: str) -> None:
     for name in names:
         require(
             importlib.util.find_spec(name),
-            f'Checking instructions needs {name}: pip install ".[instructions]" in the '
-            "evalharness folder.",
+            f"Checking instructions needs {name}: {install_command('instructions')}.",
         )
 
 

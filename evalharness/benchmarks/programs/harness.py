@@ -118,7 +118,7 @@ def run_method(program: str, name: str, tests: Sequence[tuple[str, str]], second
 
 
 def run_asserts(program: str, tests: str, seconds: float) -> Steps:
-    """Run test code that `asserts.watched` has prepared, in the program's own module."""
+    """Run test code that `read_asserts` has prepared, in the program's own module."""
     _allow(seconds)
     names = _load(program, "solution")
     _allow(0)

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from evalharness.benchmarks.programs import extraction, harness
+from evalharness.core.text import clipped
 from evalharness.errors import UserError
 from evalharness.sandbox import Execution, Limits, Sandbox
 
@@ -91,10 +92,5 @@ def _decimals(line: str) -> list[Decimal]:
 
 def graded(failure: Failure, **metrics: bool) -> dict[str, object]:
     """There is no `answer`, since programs can't be voted on."""
-    details = {key: _clipped(str(text)) for key, text in failure.items() if text}
+    details = {key: clipped(str(text), _LONGEST_DETAIL) for key, text in failure.items() if text}
     return {"score": not failure, **metrics, **details}
-
-
-def _clipped(text: str) -> str:
-    half = _LONGEST_DETAIL // 2
-    return text if len(text) <= _LONGEST_DETAIL else f"{text[:half]} [...] {text[-half:]}"

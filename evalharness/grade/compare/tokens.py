@@ -102,11 +102,9 @@ def _continues_unit(previous: str, letters: str) -> bool:
 
 def _denominator(word: str) -> int | None:
     """The 3 of "two thirds". Several quarters are more often coins."""
-    return (
-        None
-        if word == "quarters"
-        else DENOMINATORS.get(word.removesuffix("s"), DENOMINATORS.get(word))
-    )
+    if word == "quarters":
+        return None
+    return DENOMINATORS.get(word.removesuffix("s"), DENOMINATORS.get(word))
 
 
 def _without_units(tokens: list[str]) -> list[str]:

@@ -45,16 +45,7 @@ _METRIC = {
     "T tesla": "Wb m^-2",
     "H henry": "Wb A^-1",
     **dict.fromkeys(["eV electronvolt", "cal calorie", "bar", "pc parsec", "B byte", "bps"], ""),
-    **dict.fromkeys(
-        [
-            "Bq becquerel",
-            "Ci curie",
-            "Gy",
-            "Sv sievert",
-            "rad radian",
-        ],
-        "",
-    ),
+    **dict.fromkeys(["Bq becquerel", "Ci curie", "Gy", "Sv sievert", "rad radian"], ""),
     "Wh": "W h",
 }
 _UNPREFIXED = (

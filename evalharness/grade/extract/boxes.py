@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-z])")
 _MOST_BOXES = 64
+_LONGEST_BOX = 20_000
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _OPENING = re.compile(r"(?:\[[^][]{0,20}\])?\s{0,20}\{")
 # The prompt's own words, said back: "put your final answer within \boxed{}".
@@ -63,9 +64,8 @@ def last_boxes(text: str) -> list[Box]:
             if end is None:
                 boxes.append(Box(start, opening.end(), None))
             else:
-                boxes.append(
-                    Box(start, end + 1, _unescaped(text, start, text[opening.end() : end]))
-                )
+                content = _unescaped(text, start, text[opening.end() : end])
+                boxes.append(Box(start, end + 1, content))
         elif bare := _UNBRACED.match(text, match.end()):
             boxes.append(Box(start, bare.end(), bare[1] or bare[2]))
         elif match.end() == len(text):
@@ -120,9 +120,9 @@ def _before(text: str, box: Box) -> str:
     return text[max(0, box.start - 40) : box.start]
 
 
-def _closing_brace(text: str, start: int, longest: int = 20_000) -> int | None:
+def _closing_brace(text: str, start: int) -> int | None:
     depth = 1
-    for match in _BRACE.finditer(text, start, start + longest):
+    for match in _BRACE.finditer(text, start, start + _LONGEST_BOX):
         depth += (match[0] == "{") - (match[0] == "}")
         if depth == 0:
             return match.start()

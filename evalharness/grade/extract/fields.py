@@ -28,24 +28,24 @@ _MOST_FIELDS = 64
 
 def last_field(text: str) -> str | None:
     """The value of the last JSON answer field, which is empty if unfinished."""
-    keys = deque(_FIELD.finditer(text), maxlen=_MOST_FIELDS)
+    if not (keys := deque(_FIELD.finditer(text), maxlen=_MOST_FIELDS)):
+        return None
     # "final_answer" may come before steps that each have an "answer".
-    for key in sorted(keys, key=lambda key: bool(key[2]))[-1:]:
-        value = _VALUE.match(text, key.end(), key.end() + _LONGEST_VALUE)
-        if value is None or value["bare"] == "null":
-            return ""
-        found = value[value.lastgroup or 0]
-        if value.lastgroup == "double":
-            with suppress(ValueError):
-                escaped = _ESCAPE.sub(lambda match: match[1] or "\\\\", found)
-                found = json.loads(f'"{escaped}"', strict=False)
-        return storable(found).replace('"', "").strip()
-    return None
+    key = max(reversed(keys), key=lambda key: bool(key[2]))
+    value = _VALUE.match(text, key.end(), key.end() + _LONGEST_VALUE)
+    if value is None or value["bare"] == "null":
+        return ""
+    found = value[value.lastgroup or 0]
+    if value.lastgroup == "double":
+        with suppress(ValueError):
+            escaped = _ESCAPE.sub(lambda match: match[1] or "\\\\", found)
+            found = json.loads(f'"{escaped}"', strict=False)
+    return storable(found).replace('"', "").strip()
 
 
 def last_tag(text: str) -> str | None:
     """What the last `<answer>` tag holds, which is empty if it is never closed."""
-    for tag in deque(_TAG.finditer(text), maxlen=1):
-        content, closed, _ = text[tag.end() :].partition(tag[0].replace("<", "</"))
-        return content.strip() if closed else ""
-    return None
+    if not (tags := deque(_TAG.finditer(text), maxlen=1)):
+        return None
+    content, closed, _ = text[tags[0].end() :].partition(tags[0][0].replace("<", "</"))
+    return content.strip() if closed else ""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evalharness.core.paths import read_text
 from evalharness.errors import UserError
 
 if TYPE_CHECKING:
@@ -52,10 +53,7 @@ def read_documents(folder: Path, patterns: Sequence[str]) -> list[Document]:
 def _read(path: Path) -> str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Move it, or shorten it.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return read_text(path)
 
 
 def _parse(name: str, source: str) -> Document:

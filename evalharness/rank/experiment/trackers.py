@@ -106,10 +106,9 @@ def _in_table(table: list[list[Text]]) -> Iterator[tuple[str, bool]]:
         if not _NOT_A_CANDIDATE.search(cell.plain)
         and not (columns and re.match(r"note|comment", cell.plain.casefold()))
     ]
+    may_be_settings = not columns or heading[0].plain.casefold() == "name"
     for row in rows:
-        if (not columns or heading[0].plain.casefold() == "name") and _is_label_of_other(
-            row[0].plain
-        ):
+        if may_be_settings and _is_label_of_other(row[0].plain):
             continue  # a row of a table of settings, such as | Base model | ... |
         in_full = (_full_names(row[index]) for index in [*columns, *others])
         if names := next(filter(None, in_full), None):

@@ -50,7 +50,7 @@ def ranked_samples(ranking: Ranking, config: RankConfig) -> dict[str, Any] | Non
 def _labels(ranking: Ranking) -> dict[str, str]:
     """Of the table's runs, by their folders."""
     return {
-        cell.runs[0]: " · ".join([candidate.name, *[name] * (len(ranking.columns) > 1)])
+        cell.runs[0]: f"{candidate.name} · {name}" if len(ranking.columns) > 1 else candidate.name
         for candidate in ranking.candidates
         for name, cell in candidate.cells.items()
         if cell.runs

@@ -22,7 +22,7 @@ from evalharness.rank.records import (
 from evalharness.rank.registry.choice import choose, preferred_setting
 from evalharness.rank.registry.jobs import Job, read_job
 from evalharness.rank.registry.screening import Decision, column_tasks
-from evalharness.rank.registry.siblings import Model, Pool, pool
+from evalharness.rank.registry.siblings import ModelRows, Pool, pool
 from evalharness.rank.registry.tables import Names, Record, chain
 from evalharness.rank.request import RankRequest
 from evalharness.stats.scores import ACCURACY
@@ -32,7 +32,7 @@ _OTHER_BENCHMARK = Decision("benchmark", "not in the family of a ranked benchmar
 
 
 def score_stubs(
-    request: RankRequest, matched: Mapping[str, list[Model]], names: Names, rows: list[Record]
+    request: RankRequest, matched: Mapping[str, list[ModelRows]], names: Names, rows: list[Record]
 ) -> ScoreTable:
     jobs_of, scored = defaultdict(list), defaultdict(set)
     for job in _jobs(rows, names, request):
@@ -63,10 +63,11 @@ def score_stubs(
         }
         decisions |= dict.fromkeys(own, _OTHER_BENCHMARK)
         cells = dict.fromkeys(request.suite, BenchmarkScore())
-        for name in request.suite if found.rows else ():
-            jobs = [job for job in own if job.benchmark == name]
-            cells[name], decided = choose(jobs, grid[stub, name], request.rules, tasks[name])
-            decisions |= decided
+        if found.rows:
+            for name in request.suite:
+                jobs = [job for job in own if job.benchmark == name]
+                cells[name], decided = choose(jobs, grid[stub, name], request.rules, tasks[name])
+                decisions |= decided
         flags = found.flags if matched[stub] else (unmatched[stub],)
         candidates.append(Candidate(stub, cells, tuple(taken[stub]), (*flags, *shared[stub])))
         audit += _audit(stub, decisions, known)

@@ -18,7 +18,7 @@ from evalharness.rank.names import (
 from evalharness.rank.registry.tables import Record
 
 T = TypeVar("T")
-Model = list[Record]  # the rows that are plainly one model
+ModelRows = list[Record]  # the rows that are plainly one model
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Pool:
     flags: tuple[str, ...] = ()
 
 
-def match_models(stubs: Sequence[str], rows: list[Record]) -> dict[str, list[Model]]:
+def match_models(stubs: Sequence[str], rows: list[Record]) -> dict[str, list[ModelRows]]:
     """For each stub, the rows that it matches and those linked to them, grouped into models."""
     by_id = {row["id"]: row for row in rows}
     by_name, links = defaultdict(list), defaultdict(set)
@@ -43,7 +43,7 @@ def match_models(stubs: Sequence[str], rows: list[Record]) -> dict[str, list[Mod
     return matched
 
 
-def pool(stub: str, models: list[Model], scored: Mapping[str, set[str]]) -> Pool:
+def pool(stub: str, models: list[ModelRows], scored: Mapping[str, set[str]]) -> Pool:
     """The rows whose jobs count for `stub`, given the benchmarks that each row is scored on."""
     exact = [model for model in models if any(is_exact(row["name"], stub) for row in model)]
     benchmarks = [set().union(*(scored.get(row["id"], ()) for row in model)) for model in models]
@@ -64,7 +64,7 @@ def pool(stub: str, models: list[Model], scored: Mapping[str, set[str]]) -> Pool
     return Pool([], (f"Matches different models. Choose from: {_names(rivals)}.",))
 
 
-def _group(rows: list[Record], links: Mapping[str, set[str]]) -> list[Model]:
+def _group(rows: list[Record], links: Mapping[str, set[str]]) -> list[ModelRows]:
     # A bare name is a node too, which joins the rows that share it. No id is a tuple.
     edges: defaultdict[object, set[object]] = defaultdict(set)
     pairs: list[tuple[object, object]] = [(row["id"], (bare(row["name"]),)) for row in rows]
@@ -76,7 +76,7 @@ def _group(rows: list[Record], links: Mapping[str, set[str]]) -> list[Model]:
     rows = sorted(rows, key=lambda row: (row["name"], row["id"]))
     groups = _components([row["id"] for row in rows], edges)
     number = {node: index for index, group in enumerate(groups) for node in group}
-    models: list[Model] = [[] for _ in groups]
+    models: list[ModelRows] = [[] for _ in groups]
     for row in rows:
         models[number[row["id"]]].append(row)
     return models
@@ -97,9 +97,9 @@ def _components(starts: list[T], edges: Mapping[T, set[T]]) -> list[list[T]]:
     return groups
 
 
-def _differ(one: Model, other: Model) -> bool:
+def _differ(one: ModelRows, other: ModelRows) -> bool:
     return any(plainly_differ(a["name"], b["name"]) for a, b in itertools.product(one, other))
 
 
-def _names(models: list[Model]) -> str:
+def _names(models: list[ModelRows]) -> str:
     return listed(row["name"] for model in models for row in model)

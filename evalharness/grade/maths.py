@@ -1,4 +1,4 @@
-"""From a response and its gold to a verdict."""
+"""The `math` grader: a response's final answer against its gold."""
 
 from collections.abc import Iterable
 from decimal import Decimal
