@@ -130,7 +130,7 @@ def test_the_latex_compiles_whatever_the_names(tmp_path):
 
 @pytest.mark.parametrize("written", [grid_markdown, grid_latex, grid_csv])
 def test_a_shared_table_says_where_much_was_cut_off(checkpoint, written):
-    runs = [checkpoint(step, "sums", right(10)) for step in (1, 2)]
+    runs = [checkpoint(step, "sums", right(10, 40)) for step in (1, 2)]
     for run, count in zip(runs, (1, 26), strict=True):
         for sample in run.samples[:count]:
             sample["finish_reason"] = "length"
