@@ -7,6 +7,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from evalharness.core.sampling import Sampling
+
 # Stored samples are keyed by it. Raise it when a change to the model, kernels or sampler
 # is more than one of rounding, which a different batch size also brings.
 NUMERICS_VERSION = 1
@@ -14,19 +16,6 @@ NUMERICS_VERSION = 1
 NOT_A_NUMBER = -1  # the token of a sequence whose logits are not finite
 
 FinishReason = Literal["eos", "stop", "length"]
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """As in vLLM. Temperature 0 is greedy, and each other default changes nothing."""
-
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
 
 
 class StopRule(Protocol):
@@ -42,7 +31,7 @@ class Request:
     seed: int = 0  # from `noise_seed`
     generated_ids: Sequence[int] = ()  # an earlier, truncated response to continue
     stop: StopRule | None = None
-    sampling: Sampling = Sampling()
+    sampling: Sampling = Sampling()  # noqa: RUF009 (it is frozen)
     expects_turn: bool = False  # a later turn may continue it, so its pages are worth memory
 
 
