@@ -134,6 +134,9 @@ def test_the_screened_head_keeps_the_highest_logit_and_its_ties(twins):
     for ours, theirs in zip(kernels.highest(screened), kernels.highest(whole), strict=True):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
     assert screened[:25].isinf().float().mean() > 0.9
+    other = kernels.prepare(-weight, None)
+    expected = kernels.linear(x[:5], other).argmax(1)
+    assert torch.equal(kernels.highest_of_linear(x[:5], other).argmax(1), expected)
 
 
 @needs_vnni

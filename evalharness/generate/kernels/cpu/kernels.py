@@ -1,6 +1,7 @@
 """The CPU's twins of the plain kernels."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -105,7 +106,8 @@ class CpuKernels(Kernels):
         if not (self._own_product and MULTIPLIES_BYTES):
             return self.linear(x, head)
         inputs, panels, bias = _arrays(x, *head)
-        self._screen = self._screen or Screen(panels, inputs.shape[1], len(bias))
+        if self._screen is None or self._screen.panels is not panels:
+            self._screen = Screen(panels, inputs.shape[1], len(bias))
         if not self._screen.pays:
             return self.linear(x, head)
         out = self._buffers.take("product", len(inputs), len(panels) * LANES)
@@ -279,7 +281,7 @@ class CpuKernels(Kernels):
         return tokens
 
 
-def _arrays(*tensors: Tensor) -> list[ndarray]:
+def _arrays(*tensors: Any) -> list[ndarray]:
     return list(map(array_of, tensors))
 
 

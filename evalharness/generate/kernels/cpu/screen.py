@@ -42,7 +42,7 @@ class Screen:
     """A head without a bias, for as long as screening it pays."""
 
     def __init__(self, panels: ndarray, inputs: int, outputs: int) -> None:
-        self._panels, self._outputs = panels, outputs
+        self.panels, self._outputs = panels, outputs
         # A word holds four weights. torch aligns its memory, and numpy doesn't.
         self._packed = torch.empty(len(panels), inputs // 4, LANES, dtype=torch.int32).numpy()
         self._terms = torch.empty(len(panels), 3, LANES, dtype=torch.float32).numpy()
@@ -56,7 +56,7 @@ class Screen:
         return self._credit > 0
 
     def multiply(self, threads: int, x: ndarray, out: ndarray) -> None:
-        share = _multiply(threads, x, self._panels, self._packed, self._terms, self._outputs, out)
+        share = _multiply(threads, x, self.panels, self._packed, self._terms, self._outputs, out)
         self._credit += len(x) * (BREAK_EVEN - share)
 
 

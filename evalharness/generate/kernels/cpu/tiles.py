@@ -80,19 +80,18 @@ def _define(load_columns: Callable[..., Any]) -> Any:
         # A function of its own, so that its loops have every register to themselves.
         kinds = [argument.type for argument in arguments]
         name = f"tile{load_columns.__name__}.{zlib.crc32(' '.join(map(str, kinds)).encode())}"
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(ir.VoidType(), kinds), name
-        )
+        kind = ir.FunctionType(ir.VoidType(), kinds)
+        function = cgutils.get_or_insert_function(builder.module, kind, name)
         if function.is_declaration:
             function.linkage = "internal"
             function.attributes.add("noinline")
-            _multiply(
-                ir.IRBuilder(function.append_basic_block()), _Tile(*function.args), load_columns
-            )
+            body = ir.IRBuilder(function.append_basic_block())
+            _multiply(body, _Tile(*function.args), load_columns)
         builder.call(function, arguments)
 
-    array, starts = (None, types.intp, types.intp), types.UniTuple(types.intp, ROWS)
-    return primitive(types.none, None, starts, *array[1:], *3 * array, types.boolean)(emit)
+    x = None, types.UniTuple(types.intp, ROWS), types.intp, types.intp
+    panel = upcoming = sums = None, types.intp, types.intp
+    return primitive(types.none, *x, *panel, *upcoming, *sums, types.boolean)(emit)
 
 
 def _multiply(builder: Any, tile: _Tile, load_columns: Callable[..., Any]) -> None:
