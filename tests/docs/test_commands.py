@@ -5,6 +5,7 @@ pages, commands name GPUs, servers, clusters, Supabase and files that only the r
 are composed and pass the config's checks, and are not run.
 """
 
+import importlib.util
 import json
 import re
 import shlex
@@ -37,6 +38,7 @@ NOT_RUN = {
     "make": "it would run these tests again",
     "lm-eval": "it is another tool",
 }
+OTHER_PROGRAMS = {*NOT_RUN, "export", "python", "ray", "tensorboard"}
 # A folder wins over a Hub id, so one stands in for the real model too.
 MODELS = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -143,3 +145,18 @@ def test_every_command_passes_the_configs_checks(capsys):
                 refused.append(f"{page}: {name} {arguments}: {capsys.readouterr().err}")
     assert refused == []
     assert count > 80
+
+
+def test_other_commands_exist_or_are_another_programs():
+    targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.M)
+    unknown = []
+    for page in PAGES:
+        text = (ROOT / page).read_text(encoding="utf-8")
+        modules = re.findall(r"python -m (benchmarks[\w.]*\w)", text)
+        unknown += [name for name in modules if not importlib.util.find_spec(name)]
+        made = re.findall(r"(?:`|^)make ([a-z-]+)(?=`| +[A-Z#]|$)", text, re.M)
+        unknown += [name for name in made if name not in [*targets, "rank"]]
+        lines = [words for token in tokens(page) for words in shell_lines(token)]
+        programs = [Path(words[0]).name for words in lines if not as_ours(words)]
+        unknown += [name for name in programs if name not in OTHER_PROGRAMS]
+    assert unknown == []
