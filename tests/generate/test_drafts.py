@@ -107,6 +107,14 @@ def test_rows_are_grouped_by_the_prefix_that_saves_most():
     assert (firsts.tolist(), shared.tolist()) == ([0, 1, 1, 3, 3, 3, 3], [0, 4, 4, 1, 1, 1, 1])
 
 
+def test_a_whole_batch_of_nested_prefixes_is_grouped():
+    """As when one long text is asked about at ever greater lengths."""
+    lengths = np.arange(1, 1001)
+    pages = np.concatenate([np.arange(length) for length in lengths])
+    firsts, shared = groups(pages, np.cumsum([0, *lengths]), lengths)
+    assert (firsts[499:].tolist(), shared[499:].tolist()) == ([499] * 501, [500] * 501)
+
+
 class SmallTable(GraphRunner):
     draft_buckets = 2**18
 
