@@ -96,7 +96,7 @@ class Engine:
         self._ended |= {seq.index: seq for seq in sequences if seq.finish_reason}
         sequences = [seq for seq in sequences if not seq.finish_reason]
         self._unfinished |= {seq.index: seq for seq in sequences}
-        self._longest = max(self._longest, max((seq.limit for seq in sequences), default=0))
+        self._longest = max(self._longest, self._longest_of(sequences))
         if self._loop:
             self._loop.scheduler.add(sequences)
         return ids
@@ -154,6 +154,10 @@ class Engine:
         self._batch_size = self.settings.batch_size or AUTO_BATCH_SIZE[self._device.type]
         self._longest = self._shortages = 0
 
+    def _longest_of(self, sequences: abc.Iterable[Sequence]) -> int:
+        """A likelihood's last target may lie past the context, but is never cached."""
+        return min(max((seq.limit for seq in sequences), default=0), self.shape.context)
+
     def _advance(self) -> None:
         slots = min(self._batch_size, len(self._unfinished))
         needed = memory.capacity_needed(slots, self._longest, self.settings)
@@ -174,7 +178,7 @@ class Engine:
 
     def _new_loop(self, needed: memory.Capacity) -> Loop:
         kernels = self.open().kernels
-        self._longest = max(seq.limit for seq in self._unfinished.values())  # less the cancelled
+        self._longest = self._longest_of(self._unfinished.values())  # less the cancelled
         runner = None
         if not self._shortages:
             roomy = memory.with_headroom(needed, self._batch_size, kernels, self.settings)

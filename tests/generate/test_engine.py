@@ -1,9 +1,12 @@
 """The whole engine against transformers. `make gpu-check` runs this file on the GPU."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from evalharness.errors import UserError
+from evalharness.generate import memory
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.kernels import plain
 from evalharness.generate.parity import logit_error
@@ -155,6 +158,18 @@ def test_likelihoods_equal_transformers(checkpoints, batch_size):
         table = reference_logits(folder, context, choice).log_softmax(-1)
         exact = table[range(len(choice)), choice].sum().item()
         assert each.log_probability == pytest.approx(exact, rel=1e-4)
+
+
+def test_likelihoods_that_fill_the_context_need_no_larger_cache(checkpoints, monkeypatch):
+    """The last target needs no position. A cache made anew at each step never ended a prefill."""
+    monkeypatch.setattr(memory, "PREFIX_BYTES", 1)  # A real model's pages are far larger.
+    [tokens] = random_prompts([129])
+    for cache_tokens in (None, 128):
+        with engine_for(checkpoints["qwen3"], batch_size=1, cache_tokens=cache_tokens) as engine:
+            engine.shape = replace(engine.shape, context=128)
+            engine.open().kernels.prefill_tokens = 100
+            engine.submit([Continuation(tokens[:120], tokens[120:])])
+            assert [result.index for _ in range(6) for result in engine.step()] == [0]
 
 
 def run_out_of_memory(monkeypatch, when):
