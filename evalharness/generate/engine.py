@@ -15,7 +15,7 @@ from evalharness.checkpoint.adapter import read_adapter
 from evalharness.checkpoint.architecture import Architecture
 from evalharness.checkpoint.families import read_architecture
 from evalharness.errors import UserError
-from evalharness.generate import memory, parity
+from evalharness.generate import capacity, memory, parity
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.graphs import CudaRunner
 from evalharness.generate.kernels.choice import choose_kernels, explaining_compilers
@@ -60,7 +60,7 @@ class Engine:
         self._unfinished: dict[int, Sequence] = {}  # in the order in which they should start
         self._ended: dict[int, Sequence] = {}  # outside a step, and not given yet
         self._loop: Loop | None = None
-        self._asked = memory.Capacity(0, 0)  # of the loop, which memory may have cut
+        self._asked = capacity.Capacity(0, 0)  # of the loop, which memory may have cut
         self._longest = 0  # tokens that a sequence may reach
         self._shortages = 0  # times that memory ran out
         self._start_afresh()
@@ -160,7 +160,7 @@ class Engine:
 
     def _advance(self) -> None:
         slots = min(self._batch_size, len(self._unfinished))
-        needed = memory.capacity_needed(slots, self._longest, self.settings)
+        needed = capacity.capacity_needed(slots, self._longest, self.settings)
         if self._loop is None or self._outgrown(self._loop.runner, needed):
             self._drop_cache()
             self._loop = self._new_loop(needed)
@@ -168,7 +168,7 @@ class Engine:
         self.tokens += taken
         self._ended |= {seq.index: self._unfinished.pop(seq.index) for seq in ended}
 
-    def _outgrown(self, runner: Runner, needed: memory.Capacity) -> bool:
+    def _outgrown(self, runner: Runner, needed: capacity.Capacity) -> bool:
         memory_has_more = runner.pages >= self._asked.pages
         return (
             needed.slots > self._asked.slots
@@ -176,23 +176,23 @@ class Engine:
             or pages_for(self._longest) > runner.pages
         )
 
-    def _new_loop(self, needed: memory.Capacity) -> Loop:
+    def _new_loop(self, needed: capacity.Capacity) -> Loop:
         kernels = self.open().kernels
         self._longest = self._longest_of(self._unfinished.values())  # less the cancelled
         runner = None
         if not self._shortages:
-            roomy = memory.with_headroom(needed, self._batch_size, kernels, self.settings)
+            roomy = capacity.with_headroom(needed, self._batch_size, kernels, self.settings)
             with suppress(MemoryError):  # `ulimit -v` counts untouched memory too.
                 runner = self._new_runner(roomy)
-        loop = Loop(runner or self._new_runner(needed), memory.resident_pages(kernels))
+        loop = Loop(runner or self._new_runner(needed), capacity.resident_pages(kernels))
         loop.scheduler.add(self._unfinished.values())
         return loop
 
-    def _new_runner(self, asked: memory.Capacity) -> Runner:
+    def _new_runner(self, asked: capacity.Capacity) -> Runner:
         model, self._asked = self.open(), asked
         free = memory.free_bytes(self._device, self.settings.gpu_memory)
         share = MEMORY_SHARES[self._shortages]
-        fitted = memory.fit_cache(model.kernels, asked, self._longest, int(share * free))
+        fitted = capacity.fit_cache(model.kernels, asked, self._longest, int(share * free))
         if pages_for(self._longest) > fitted.pages:
             raise UserError(
                 f"One prompt and its response may reach {self._longest:,} tokens, but the KV cache "

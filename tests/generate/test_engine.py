@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from evalharness.errors import UserError
-from evalharness.generate import memory
+from evalharness.generate import capacity
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.kernels import plain
 from evalharness.generate.parity import logit_error
@@ -162,7 +162,7 @@ def test_likelihoods_equal_transformers(checkpoints, batch_size):
 
 def test_likelihoods_that_fill_the_context_need_no_larger_cache(checkpoints, monkeypatch):
     """The last target needs no position. A cache made anew at each step never ended a prefill."""
-    monkeypatch.setattr(memory, "PREFIX_BYTES", 1)  # A real model's pages are far larger.
+    monkeypatch.setattr(capacity, "PREFIX_BYTES", 1)  # A real model's pages are far larger.
     [tokens] = random_prompts([129])
     for cache_tokens in (None, 128):
         with engine_for(checkpoints["qwen3"], batch_size=1, cache_tokens=cache_tokens) as engine:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from evalharness.errors import UserError
-from evalharness.generate import memory
+from evalharness.generate import capacity
 from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.requests import Continuation, Request, Sampling
 from evalharness.generate.runner import Runner
@@ -88,7 +88,7 @@ def test_submits_start_in_order_but_a_later_turn_goes_first(checkpoints):
 
 
 def test_the_cache_grows_for_a_longer_request(checkpoints, monkeypatch):
-    monkeypatch.setattr(memory, "with_headroom", lambda needed, *_: needed)
+    monkeypatch.setattr(capacity, "with_headroom", lambda needed, *_: needed)
     folder, prompts = checkpoints["qwen3"], random_prompts([5, 700])
     with engine_for(folder) as engine:
         engine.submit([Request(prompts[0], 30)])

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalharness.checkpoint.architecture import Architecture, Attention, DeltaNet, Layer, Mlp, Rope
-from evalharness.generate import memory
+from evalharness.generate import capacity
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.loop import Loop
 from evalharness.generate.pages import PAGE, cache_slots, pages_for
@@ -183,8 +183,8 @@ def fitted(mixers, longest, free):
     """On a card, with the widths of the 27B models."""
     shape = Architecture(tuple(Layer(each, Mlp(20480)) for each in mixers), 5120, 250_000, 2**17)
     kernels = Kernels(shape, torch.device("meta"), torch.bfloat16)
-    wanted = memory.capacity_needed(512, longest, EngineSettings())
-    return memory.fit_cache(kernels, wanted, longest, free)
+    wanted = capacity.capacity_needed(512, longest, EngineSettings())
+    return capacity.fit_cache(kernels, wanted, longest, free)
 
 
 @pytest.mark.parametrize("longest", [500, 32768])

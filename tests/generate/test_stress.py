@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
+from evalharness.generate import capacity
 from evalharness.generate import engine as engine_module
-from evalharness.generate import memory
 from evalharness.generate.draft_budget import DraftBudget
 from evalharness.generate.draft_check import ALWAYS
 from evalharness.generate.engine import Engine
@@ -104,9 +104,9 @@ def random_engine(rng, folder, model, monkeypatch):
     monkeypatch.setattr(kind, "costs", ALWAYS._replace(widest=kind.costs.widest))
     monkeypatch.setattr(engine_module, "Runner", kind)
     monkeypatch.setattr(model.kernels, "prefill_tokens", rng.choice([37, 128, 1024]))
-    monkeypatch.setattr(memory, "PREFIX_BYTES", rng.choice([1, memory.PREFIX_BYTES]))
+    monkeypatch.setattr(capacity, "PREFIX_BYTES", rng.choice([1, capacity.PREFIX_BYTES]))
     if rng.random() < 0.3:  # A longer request then needs a new cache, as on a card.
-        monkeypatch.setattr(memory, "with_headroom", lambda needed, *_: needed)
+        monkeypatch.setattr(capacity, "with_headroom", lambda needed, *_: needed)
     batch_size, cache_tokens = rng.choice([1, 2, 3, 8]), rng.choice([None, 320, 448])
     engine = Engine(folder, EngineSettings(batch_size=batch_size, cache_tokens=cache_tokens))
     engine.shape, engine._model = model.kernels.shape, model
