@@ -95,6 +95,7 @@ OTHER_FAMILIES = {
         "granitemoe": GRANITE | {"intermediate_size": 64, "tie_word_embeddings": True},
         "ministral": SLIDING_THEN_FULL | {"head_dim": 64},
         "mistral": {"sliding_window": 20},
+        "mixtral": {"sliding_window": 70, "intermediate_size": 64, "num_local_experts": 5},
         "olmo2": {"attention_bias": True},
         "olmo3": SLIDING_THEN_FULL | {"rope_scaling": YARN},
         "qwen3_5_text": QWEN3_5

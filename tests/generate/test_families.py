@@ -1,4 +1,4 @@
-"""Each family beyond Llama and Qwen, against transformers in float32."""
+"""Each family, against transformers in float32."""
 
 import json
 import shutil
@@ -29,6 +29,7 @@ from tests.generate.backends import fast_kernels
 from tests.generate.models import (
     DEVICE,
     FAMILIES,
+    LLAMA3_ROPE,
     OTHER_FAMILIES,
     VOCAB,
     YARN,
@@ -41,13 +42,14 @@ from tests.generate.models import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice to trainers
 
+EVERY_FAMILY = [*FAMILIES, *OTHER_FAMILIES]
 HEADER, *TAILS = random_prompts([150, 30, 37])
 PROMPTS = [*random_prompts([1, 60, 60], seed=1), *(HEADER + tail for tail in TAILS)]
 
 
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    return {
+def saved(checkpoints, tmp_path_factory):
+    return checkpoints | {
         family: save_random_checkpoint(family, tmp_path_factory.mktemp(family))
         for family in OTHER_FAMILIES
     }
@@ -71,12 +73,12 @@ def assert_equals_transformers(folder, prompts=PROMPTS[-1:], tokens=3, **setting
 
 
 def test_every_family_has_a_test_model():
-    tested = {*FAMILIES, *OTHER_FAMILIES}
+    tested = set(EVERY_FAMILY)
     assert tested | {name.removesuffix("_text") for name in tested} == set(families.FAMILIES)
 
 
 @pytest.mark.parametrize("kernels", ["fast", "plain"])
-@pytest.mark.parametrize("family", OTHER_FAMILIES)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_tokens_and_logits_with_shared_prefixes_and_eviction(saved, monkeypatch, family, kernels):
     evictions, evict = [], Scheduler._evict_newest
     monkeypatch.setattr(Scheduler, "_evict_newest", lambda self: evictions.append(evict(self)))
@@ -86,7 +88,7 @@ def test_tokens_and_logits_with_shared_prefixes_and_eviction(saved, monkeypatch,
     assert evictions
 
 
-@pytest.mark.parametrize("family", OTHER_FAMILIES)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_likelihoods_on_the_fast_path(saved, family):
     with engine_for(saved[family]) as engine:
         scored = run_to_end(engine, [Continuation(HEADER, tail) for tail in TAILS])
@@ -97,8 +99,8 @@ def test_likelihoods_on_the_fast_path(saved, family):
         assert score.log_probability == pytest.approx(exact, rel=1e-5)
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="only the CPU drafts")
-@pytest.mark.parametrize("family", OTHER_FAMILIES)
+@pytest.mark.skipif(DEVICE != "cpu", reason="a card chooses its drafts by other costs")
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_kept_drafts_have_the_logits_of_transformers(saved, family):
     looping, logits, steps = Sampling(frequency_penalty=-5.0), [], 1
     with engine_for(saved[family]) as engine:
@@ -114,8 +116,9 @@ def test_kept_drafts_have_the_logits_of_transformers(saved, family):
 @pytest.mark.parametrize(
     ("family", "parameters"),
     [
-        *((family, None) for family in OTHER_FAMILIES),
+        *((family, None) for family in EVERY_FAMILY),
         ("qwen3_moe", ["experts.down_proj", "gate.weight"]),
+        ("mixtral", ["experts.gate_up_proj", "gate.weight"]),
         ("gpt_oss", ["experts.gate_up_proj", "experts.down_proj"]),
         ("gemma4_text", ["experts.gate_up_proj", "experts.down_proj"]),
         ("granitemoe", ["experts.gate_up_proj", "experts.down_proj", "router.weight"]),
@@ -137,7 +140,7 @@ def test_a_model_saved_with_its_adapter_unmerged_is_named(saved, tmp_path, backe
         make_engine(folder, EngineSettings(backend=backend)).open()
 
 
-@pytest.mark.parametrize("family", ["qwen3_moe", "granitemoe"])
+@pytest.mark.parametrize("family", ["qwen3_moe", "granitemoe", "mixtral"])
 def test_experts_as_a_state_dict_has_them(saved, tmp_path, family):
     model = transformers.AutoModelForCausalLM.from_pretrained(saved[family])
     folder = altered(saved[family], tmp_path, norm_topk_prob=True)
@@ -202,6 +205,8 @@ def test_yarn_also_lengthens_the_context(checkpoints, tmp_path, changes):
         ("olmo3", [], {"rope_theta": 5e5, "rope_scaling": YARN}),
         ("gpt_oss", ["layer_types", "swiglu_alpha"], {}),
         ("mistral", [], {"sliding_window": None}),
+        ("mixtral", ["rms_norm_eps", "sliding_window"], {}),
+        ("llama", [], {"rope_scaling": LLAMA3_ROPE, "original_max_position_embeddings": 16}),
         ("mistral", [], {"layer_types": ["full_attention", "sliding_attention"], "head_dim": 96}),
         ("smollm3", ["no_rope_layers", "tie_word_embeddings"], {}),
         (

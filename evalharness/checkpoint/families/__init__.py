@@ -43,6 +43,7 @@ FAMILIES: dict[str, tuple[str, Callable[[Config], Architecture]]] = {
     "llama": ("LlamaForCausalLM", llama.llama),
     "ministral": ("MinistralForCausalLM", mistral.mistral),
     "mistral": ("MistralForCausalLM", mistral.mistral),
+    "mixtral": ("MixtralForCausalLM", mistral.mixtral),
     "olmo2": ("Olmo2ForCausalLM", olmo.olmo2),
     "olmo3": ("Olmo3ForCausalLM", olmo.olmo3),
     "qwen2": ("Qwen2ForCausalLM", qwen.qwen2),

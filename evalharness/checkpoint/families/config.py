@@ -82,6 +82,10 @@ class Config:
     def get(self, name: str) -> Any:
         return self.values.get(name)
 
+    def key(self, alias: str, name: str) -> str:
+        """For a setting with two names. As in transformers, the alias wins."""
+        return alias if alias in self.values else name
+
     def size(self, name: str, default: int | None = None) -> int:
         return int(self._positive(name, default, (int,), "a whole number"))
 

@@ -27,7 +27,7 @@ def gpt_oss(config: Config) -> Architecture:
     experts = parts.experts(
         config,
         width="intermediate_size",
-        count="num_experts" if "num_experts" in config.values else "num_local_experts",
+        count=config.key("num_experts", "num_local_experts"),
         kind=ClampedExperts,
         renormalized=True,
         slope=config.number("swiglu_alpha", 1.702),

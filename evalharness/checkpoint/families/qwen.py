@@ -68,7 +68,7 @@ def _hybrid(config: Config, mlp: Mlp | Experts) -> Architecture:
 
 
 def _mlp(config: Config, index: int) -> Mlp | Experts:
-    count = "num_local_experts" if "num_local_experts" in config.values else "num_experts"
+    count = config.key("num_local_experts", "num_experts")
     if (
         config.get(count) == 0
         or index in (config.get("mlp_only_layers") or [])

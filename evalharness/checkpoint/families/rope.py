@@ -57,7 +57,7 @@ def read_rope(config: Config, settings: dict[str, Any], head_dim: int, partial: 
     if kind == "linear":
         return Rope(tuple(frequency / rope.number("factor") for frequency in frequencies))
     if kind == "llama3":
-        return Rope(tuple(_llama3(frequency, rope) for frequency in frequencies))
+        return Rope(tuple(_llama3(frequency, rope, config) for frequency in frequencies))
     if kind == "yarn":
         return _yarn(frequencies, rope, config)
     raise config.unsupported("rope_scaling.rope_type", kind)
@@ -69,19 +69,24 @@ def _stretched(frequency: float, factor: float, kept: float) -> float:
     return frequency * (kept + (1 - kept) / factor)
 
 
-def _llama3(frequency: float, rope: Config) -> float:
-    turns = rope.number(_ORIGINAL) * frequency / math.tau
+def _original_context(rope: Config, config: Config) -> float:
+    """As in transformers, one that is stated outside the rope's settings wins."""
+    stated = config.number("max_position_embeddings")
+    return config.number(_ORIGINAL, rope.number(_ORIGINAL, stated))
+
+
+def _llama3(frequency: float, rope: Config, config: Config) -> float:
+    turns = _original_context(rope, config) * frequency / math.tau
     low, high = rope.number("low_freq_factor"), rope.number("high_freq_factor")
     kept = (turns - low) / (high - low) if high > low else turns > low
     return _stretched(frequency, rope.number("factor"), kept)
 
 
 def _yarn(frequencies: list[float], rope: Config, config: Config) -> Rope:
-    for name in sorted(rope.values.keys() - _YARN_KEYS):
+    if name := min(rope.values.keys() - _YARN_KEYS, default=None):
         raise config.unsupported(f"rope_scaling.{name}", rope.get(name))
-    stated, pairs = config.number("max_position_embeddings"), len(frequencies)
-    original = config.number(_ORIGINAL, rope.number(_ORIGINAL, stated))
-    factor = rope.number("factor", stated / original)
+    original, pairs = _original_context(rope, config), len(frequencies)
+    factor = rope.number("factor", config.number("max_position_embeddings") / original)
 
     def pair_with(turns: float) -> float:
         """The pair of channels that turns this often within the original context."""
