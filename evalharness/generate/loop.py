@@ -34,6 +34,8 @@ class Loop:
             prefill_tokens=kernels.prefill_tokens,
             padded_size=runner.padded_size,
             budget=budget,
+            # A prefill is no graph, so launching it takes the host longer than several decodes.
+            least_refill=runner.slots // 16 if runner.padded else 0,
         )
         self._in_flight: deque[tuple[Step, Output]] = deque()
 

@@ -32,6 +32,7 @@ class Scheduler:
         prefill_tokens: int,
         padded_size: Callable[[int], int],
         budget: DraftBudget | None = None,  # to speculate
+        least_refill: int = 0,  # free slots that a prefill waits for, if as many sequences wait
     ) -> None:
         self._cache = cache
         self._waiting: deque[Sequence] = deque()
@@ -43,6 +44,7 @@ class Scheduler:
         self._prefill_tokens = prefill_tokens
         self._padded_size = padded_size
         self._budget = budget
+        self._least_refill = least_refill
 
     def add(self, sequences: Iterable[Sequence]) -> None:
         sequences = list(sequences)
@@ -75,6 +77,9 @@ class Scheduler:
             self._prefilling = None
 
     def _plan_prefill(self, in_flight: bool) -> Step | None:
+        waiting = len(self._resuming) + len(self._waiting)
+        if not self._prefilling and len(self._free_slots) < min(self._least_refill, waiting):
+            return None
         chunks, budget = [], self._prefill_tokens
         while budget and (seq := self._prefilling or self._admit(in_flight)):
             stop = self._cache.prefill(seq, min(seq.length, seq.cached + budget))

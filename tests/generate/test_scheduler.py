@@ -208,3 +208,15 @@ def test_a_free_slot_is_refilled_at_once():
     decoding = [batch for batch in batches if batch.decoding]
     assert len(decoding) == 20
     assert all(batch.batch_slots.all() for batch in decoding)  # Slot 0 is padding.
+
+
+def test_beside_graphs_slots_are_refilled_several_at_a_time():
+    runner = Simulator(slots=64, pages=400, lookahead=3)
+    requests = [Request([100 + i], 2 + i % 64, frozenset([END])) for i in range(101)]
+    sequences = [Sequence(i, request, 10**6) for i, request in enumerate(requests)]
+
+    Loop(runner).run(sequences)
+
+    started = [len(batch.batch_slots) for batch in runner.batches if not batch.decoding]
+    assert min(started[:-1]) >= 4
+    assert [seq.response for seq in sequences] == list(map(uncached, requests))
