@@ -54,6 +54,7 @@ class EvalCallback(TrainerCallback):
         self._training = False
         self._latest: tuple[int, dict[str, float]] | None = None  # a step, and its metrics
         self._best: str | None = None  # `metric_for_best_model`, if it is one of ours
+        self._datasets: list[str] = []
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._attach()
@@ -81,7 +82,12 @@ class EvalCallback(TrainerCallback):
         step = state.global_step
         if not self._training and args.load_best_model_at_end and state.best_model_checkpoint:
             step = state.best_global_step
-        keys["metrics"].update(self._metrics(step))
+        metrics, ours = keys["metrics"], _callbacks_of(self._trainer)
+        metrics.update(self._metrics(step))
+        best = next((one._best for one in ours if one._best), None)
+        if best and self is ours[-1] and best not in metrics:  # The trainer would raise.
+            log.error("Step %d has no %s, only: %s", step, best, ", ".join(metrics) or "nothing")
+            metrics[best] = math.nan  # It is never the best.
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._training = False
@@ -117,7 +123,7 @@ class EvalCallback(TrainerCallback):
                 raise
             cause = f"{type(error).__name__}: {error}"
             log.error("The evaluation at step %d failed, and training goes on. %s", step, cause)
-            metrics = {self._best: math.nan} if self._best else {}  # It is never the best.
+            metrics = {}
         else:
             control = self._trainer.control
             loss_is_due = control.should_log
@@ -151,6 +157,15 @@ class EvalCallback(TrainerCallback):
         with configured(settings, self._config_dir) as cells:
             configs = [cell.config for cell in cells]
             require(not configs[0].out, "Each step needs a folder of its own. Use runs=, not out=.")
+            require(not configs[0].dry_run, "The callback makes its own dry run. Leave it out.")
+            self._datasets = [config.dataset.label for config in configs]
+            names = [name for one in _callbacks_of(self._trainer) for name in one._datasets]
+            for name in self._datasets:
+                require(
+                    names.count(name) == 1,
+                    f"Two evaluations are named {name}, and one's metrics would replace the "
+                    "other's. Give one 'dataset.name=NAME'.",
+                )
             Path(configs[0].runs).expanduser().mkdir(parents=True, exist_ok=True)
         evaluate(*settings, config_dir=self._config_dir, dry_run=True, quiet=True)
         return _our_best_metric(self._trainer, configs)
@@ -165,6 +180,10 @@ def _evaluate(
     metrics: dict[str, float] = {}
     trainer.callback_handler.on_evaluate(trainer.args, trainer.state, trainer.control, metrics)
     return metrics
+
+
+def _callbacks_of(trainer: Any) -> list[EvalCallback]:
+    return [one for one in trainer.callback_handler.callbacks if isinstance(one, EvalCallback)]
 
 
 def _has_data(trainer: Any) -> bool:
@@ -182,7 +201,12 @@ def _our_best_metric(trainer: Any, configs: Sequence[EvaluateConfig]) -> str | N
         prefix, known = f"{config.dataset.label}_", _known_metrics(config)
         names += [prefix + name for name in known or ["accuracy"]]
         name = wanted.removeprefix(prefix)
-        if name != wanted and (not known or name in known or re.fullmatch(r"\w+@\d+", name)):
+        repeats = re.fullmatch(r"(?:pass|avg|maj)@(\d+)", name)
+        if name != wanted and (not known or name in known or repeats):
+            require(
+                not repeats or (not config.greedy and config.samples >= int(repeats[1])),
+                f"{name} needs at least that many samples=, and a temperature= above 0.",
+            )
             is_loss = (
                 config.dataset.scoring == "perplexity" or name in config.dataset.lower_is_better
             )
@@ -191,12 +215,11 @@ def _our_best_metric(trainer: Any, configs: Sequence[EvaluateConfig]) -> str | N
                 f"A lower {name} is better. Set greater_is_better=False.",
             )
             return f"eval_{wanted}"
-    ours = [one for one in trainer.callback_handler.callbacks if isinstance(one, EvalCallback)]
     looks_ours = wanted.startswith(tuple(config.dataset.label for config in configs))
     looks_ours |= wanted == "accuracy"
     may_be_theirs = _has_data(trainer) and (trainer.compute_metrics or not looks_ours)
     require(
-        may_be_theirs or len(ours) > 1,
+        may_be_theirs or len(_callbacks_of(trainer)) > 1,
         f"No evaluation gives metric_for_best_model='{typed}'. {suggest(wanted, names)}",
     )
     return None

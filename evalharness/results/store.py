@@ -61,7 +61,7 @@ class Store:
 
 class Partition(Generic[R]):
     def __init__(self, folder: Path, kind: type[R], label: Mapping[str, str | None]) -> None:
-        self._folder, self._kind, self._label = folder, kind, label
+        self.folder, self._kind, self._label = folder, kind, label
         self._claim: BinaryIO | None = None
         self._index: dict[bytes, list[tuple[Path, int]]] | None = None  # files and offsets
         self._sizes: dict[Path, int] = {}  # how much of each file was indexed or written here
@@ -73,7 +73,7 @@ class Partition(Generic[R]):
             return
         with contextlib.suppress(OSError):  # A tree that can only be read still serves.
             while not self._claim:
-                self._claim = file = open_label(self._folder)
+                self._claim = file = open_label(self.folder)
                 with contextlib.suppress(OSError):
                     fcntl.flock(file, fcntl.LOCK_SH)  # It waits only for a pruning of this one.
                 if not os.fstat(file.fileno()).st_nlink:
@@ -101,9 +101,9 @@ class Partition(Generic[R]):
         """Call before generating, so that a tree that can't be written to costs no work."""
         if self._writing:
             return
-        path = self._folder / f"{time.time_ns():020}-{os.urandom(4).hex()}.samples"
+        path = self.folder / f"{time.time_ns():020}-{os.urandom(4).hex()}.samples"
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             self._writing = path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         except OSError as error:
             raise self._unwritable(error) from None
@@ -146,13 +146,13 @@ class Partition(Generic[R]):
         self._sizes = {}
         self._index = {}  # What is left is another run's.
         with contextlib.suppress(OSError):
-            self._folder.rmdir()
-            label_path(self._folder).unlink()
+            self.folder.rmdir()
+            label_path(self.folder).unlink()
 
     def _indexed(self) -> dict[bytes, list[tuple[Path, int]]]:
         if self._index is None:
             self._index = {}
-            for path in self._folder.glob("*.samples"):
+            for path in self.folder.glob("*.samples"):
                 # It may have been deleted meanwhile, or be another user's and unreadable.
                 with contextlib.suppress(OSError), path.open("rb") as file:
                     self._sizes[path] = size = os.fstat(file.fileno()).st_size
@@ -162,9 +162,25 @@ class Partition(Generic[R]):
 
     def _unwritable(self, error: OSError) -> UserError:
         return UserError(
-            f"Can't save samples in {self._folder.parents[1]}: {error.strerror}. Mend that and "
+            f"Can't save samples in {self.folder.parents[1]}: {error.strerror}. Mend that and "
             "run the same command, which keeps the samples saved so far, or set runs= elsewhere."
         )
+
+
+class Unstored(Partition[R]):
+    """For a model whose samples no later run could use."""
+
+    def __init__(self, kind: type[R]) -> None:
+        super().__init__(Path(os.devnull), kind, {})  # It holds no file to read.
+
+    def claim(self) -> None:
+        pass
+
+    def open_for_writing(self) -> None:
+        pass
+
+    def save(self, key: bytes, value: R) -> None:
+        pass
 
 
 def label_path(partition: Path) -> Path:

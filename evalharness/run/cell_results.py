@@ -18,7 +18,7 @@ from evalharness.results.files import write_json
 from evalharness.results.parquet import join_files
 from evalharness.results.run_folder import FORMAT_VERSION, Run, read_samples
 from evalharness.run.announce import label_of
-from evalharness.run.plan import NOISE_KEYS
+from evalharness.run.identity import NOISE_KEYS
 from evalharness.stats.paired import flipped_verdicts
 
 

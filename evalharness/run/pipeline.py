@@ -1,6 +1,5 @@
 """From configs to run folders: plan each, drive those that share a model together, and save."""
 
-import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,14 +19,12 @@ from evalharness.results.store import Partition
 from evalharness.run.announce import Announcer
 from evalharness.run.driver import Driver
 from evalharness.run.evaluation import Evaluation
-from evalharness.run.plan import NOISE_KEYS, Plan, by_engine, make_plan
+from evalharness.run.identity import identity
+from evalharness.run.plan import Plan, by_engine, make_plan
 from evalharness.run.resources import Resources
 from evalharness.run.summary import samples_of, summarise
 from evalharness.run.trackers import log_runs
 
-# The keys that our errors advise changing before a run is tried again.
-_RETRY_KEYS = (*NOISE_KEYS, "reuse", "workers", "device", "dtype", "kernels", "max_new_tokens")
-_RETRY_MODEL_KEYS = ("concurrency", "timeout", "api_key_env", "revision", "max_new_tokens")
 _REFUSED = tuple(f"request_failed: HTTP {status}" for status in (400, 413, 422))
 _BACKLOG = 1024  # for each device: twice the largest automatic batch
 _MOST_GPUS = 8  # assumed of gpus=all
@@ -54,8 +51,8 @@ def run(config: EvaluateConfig, quiet: bool = False) -> Run:
         if isinstance(ending, Exception):
             raise ending
         complete = ending.summary["complete"]
-        if not is_worth_resuming(ending):
-            resources.discard_provisional()
+    if not is_worth_resuming(ending):
+        resources.discard_provisional()
     if not quiet:
         terminal.show_result(ending)
     log_runs(config, [(ending, {})])
@@ -88,17 +85,6 @@ def is_worth_resuming(run: Run) -> bool:
     """A prompt that the server refused gets another answer only from another server."""
     errors = (sample["rule"] for sample in run.samples if sample["outcome"] == "error")
     return not all(rule.startswith(_REFUSED) for rule in errors)
-
-
-def identity(config: EvaluateConfig) -> str:
-    """What a command must repeat, to take over the folder of one that did not finish."""
-    values = dataclasses.asdict(config)
-    for key in (*_RETRY_KEYS, "log", "recorded", "speculate", "race", "dry_run"):
-        values.pop(key, None)
-    for model in filter(None, (values["model"], values["judge"])):
-        for key in _RETRY_MODEL_KEYS:
-            model.pop(key, None)
-    return repr(values)
 
 
 def _run_together(

@@ -20,6 +20,7 @@ from evalharness.generate.requests import Sampling
 from evalharness.grade import GRADER_VERSION
 from evalharness.grade.graders import Grader
 from evalharness.run.grading import Grading, make_grading, named_grader
+from evalharness.run.identity import NOISE_KEYS
 from evalharness.run.models.choice import make_model
 from evalharness.run.models.local import LocalModel
 from evalharness.run.models.model import Decoding, Model, template_settings
@@ -31,8 +32,6 @@ from evalharness.tasks.perplexity import HEADLINE, PERPLEXITIES, Perplexity, pre
 from evalharness.tasks.task import Episode, Task
 
 MAX_ROWS = 5_000_000
-# These change nothing but rounding.
-NOISE_KEYS = ("batch_size", "compile", "cache_tokens", "gpu_memory", "gpus", "ray_address")
 _ENGINE_KEYS = ("device", "dtype", "kernels", "speculate")
 LIKELIHOOD = Grader("likelihood")  # where no text is graded
 _NO_PROMPT = Layout(PROBLEM, None, None, None, shots_as_turns=False, wraps=False)

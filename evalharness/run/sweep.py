@@ -29,8 +29,9 @@ from evalharness.run.cell_results import (
 )
 from evalharness.run.course import make_course
 from evalharness.run.dry_run import dry_run
-from evalharness.run.pipeline import identity, is_worth_resuming, run_all
-from evalharness.run.plan import NOISE_KEYS, Plan, by_engine, make_plan
+from evalharness.run.identity import NOISE_KEYS, identity
+from evalharness.run.pipeline import is_worth_resuming, run_all
+from evalharness.run.plan import Plan, by_engine, make_plan
 from evalharness.run.race import Race
 from evalharness.run.readiness import at_a_glance, lacks, listed, refuse
 from evalharness.run.resources import Resources
@@ -63,6 +64,8 @@ def run_sweep(
     # A survivor's saved config is that of any other run.
     cells = [replace(cell, config=replace(cell.config, race=False)) for cell in cells]
     labels = ["suite"] if first.in_suite else ["sweep", *first.varied]
+    if first.in_suite and len(first.varied) == 1:
+        labels.insert(0, first.config.model.label.split("/")[-1])
     job = repr([(cell.varied, identity(cell.config)) for cell in cells])
     results: list[CellResult] = []
 
@@ -95,6 +98,7 @@ def run_sweep(
             show_incomplete(results, folder)
         write_sweep(folder, results, noise)
         write_comparison(folder, standings)
+    _discard_unless_resumable(results, resources)
     if not quiet:
         terminal.say(f"Saved in {folder}")
     log_runs(first.config, [(one.run, one.cell.varied) for one in results if one.run])
@@ -162,6 +166,10 @@ def _run_here(
             announcer.say(f"Error in {labels[folder]}: {by_folder[folder].error}", "red")
     for folder, dropped in racing.dropped.items() if racing else ():
         by_folder[folder].dropped = dropped
+
+
+def _discard_unless_resumable(results: Sequence[CellResult], resources: Resources) -> None:
+    """Last of all: a command that is killed while it writes its table is run again."""
     if not any(one.error or (one.run and is_worth_resuming(one.run)) for one in results):
         resources.discard_provisional()
 
@@ -224,4 +232,5 @@ def _run_as_jobs(results: Sequence[CellResult], folder: Path, launcher: "Launche
 def _job(result: CellResult) -> str | None:
     with Resources(result.cell.config.runs) as resources:
         _run_here([result], resources, quiet=False)
+    _discard_unless_resumable([result], resources)
     return result.error

@@ -19,7 +19,7 @@ from evalharness.generate.server.engine import ServerEngine
 from evalharness.report.standings import compare_runs
 from evalharness.results.run_folder import read_run
 from evalharness.run import driver
-from evalharness.run.pipeline import identity
+from evalharness.run.identity import identity
 from evalharness.tasks.judge import Case, Judge
 from evalharness.tasks.needs import Response
 from tests.backends.servers import completion, refusal, scripted_server  # noqa: F401

@@ -114,6 +114,7 @@ def test_sft_with_an_adapter_and_no_eval_dataset(load, tokenizer, small):
         ({"out": "one"}, {}, "Use runs="),
         ({"grader": "exact"}, {"metric_for_best_model": "rows_acuracy"}, "mean rows_accuracy"),
         ({}, {"metric_for_best_model": "accuracy"}, "No evaluation gives"),
+        ({"samples": 2, "temperature": 1}, {"metric_for_best_model": "rows_pass@4"}, "samples="),
     ],
 )
 def test_a_mistake_stops_training_before_its_first_step(trainer, small, keys, arguments, message):
@@ -123,6 +124,23 @@ def test_a_mistake_stops_training_before_its_first_step(trainer, small, keys, ar
         made.train()
 
     assert made.state.global_step == 0
+
+
+def test_two_callbacks_may_not_give_one_name(trainer, small):
+    with pytest.raises(UserError, match="Two evaluations are named rows"):
+        trainer(EvalCallback(small), EvalCallback(small, temperature=1)).train()
+
+
+def test_a_step_that_lacks_the_metric_is_never_the_best(trainer, small, caplog):
+    scores = scoring({"score": 1, "style": 0.5}, {"score": 1})
+    callbacks = EvalCallback(small), EvalCallback(small, scores, "dataset.name=rows_hard")
+    best = BEST | {"metric_for_best_model": "rows_hard_style", "max_steps": 2}
+    made = trainer(*callbacks, eval_dataset={}, **best)
+
+    made.train()
+
+    assert (made.state.global_step, made.state.best_model_checkpoint) == (2, "out/checkpoint-1")
+    assert (caplog.text.count("has no"), caplog.text.count("Step 2 has no")) == (1, 1)
 
 
 TWO_PROCESSES = """

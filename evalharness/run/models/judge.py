@@ -12,6 +12,7 @@ from evalharness.config.prompt import PromptConfig
 from evalharness.data.templates import PROBLEM
 from evalharness.errors import UserError
 from evalharness.generate.requests import Sampling
+from evalharness.run.identity import identity
 from evalharness.run.models.choice import make_model
 from evalharness.run.models.model import (
     Ask,
@@ -34,7 +35,7 @@ def judge_model(config: RunConfig, resources: Resources) -> Model:
     with _in_the_judges_name():
         model: Any = make_model(judge, decoding, config, resources, PromptConfig(template=PROBLEM))
     if judge.served:  # Its first requests, by which a run is resumed, depend on timing.
-        model.run_digest = hashlib.sha256(ascii(config).encode()).hexdigest()
+        model.run_digest = hashlib.sha256(ascii(identity(config)).encode()).hexdigest()
     return cast(Model, _JudgeModel(model))
 
 

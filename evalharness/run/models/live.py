@@ -2,13 +2,12 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 from evalharness.config.model import ModelConfig
 from evalharness.errors import require
 from evalharness.generate.settings import EngineSettings
-from evalharness.results.store import Partition
+from evalharness.results.store import Partition, Unstored
 from evalharness.run.models.local import LocalModel
 from evalharness.run.models.model import OpenEngine
 
@@ -52,20 +51,4 @@ class BorrowedModel(LocalModel):
         return dataclasses.replace(settings, backend="transformers", dtype=live.dtype)
 
     def _partition(self, conditions: dict[str, Any], kind: type) -> Partition[Any]:
-        return cast(Partition[Any], _Unstored())
-
-
-class _Unstored:
-    """A partition that keeps nothing."""
-
-    def find(self, keys: Iterable[bytes]) -> dict[bytes, list[Any]]:
-        return {}
-
-    def claim(self) -> None:
-        pass
-
-    def open_for_writing(self) -> None:
-        pass
-
-    def save(self, key: bytes, value: object) -> None:
-        pass
+        return Unstored(kind)

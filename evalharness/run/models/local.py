@@ -88,6 +88,8 @@ class LocalModel:
             "gpus": config.gpus,
             "ray_address": config.ray_address,
         }
+        if engine.backend != "vllm":  # Or the run would differ from those of earlier releases.
+            del self.settings["tensor_parallel"], self.settings["vllm_args"]
         gap = checkpoint.native_gap
         self.notes = list(checkpoint.notes)
         if gap and engine.backend == "transformers":
