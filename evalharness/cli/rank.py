@@ -7,7 +7,7 @@ from typing import NoReturn
 from evalharness.cli.command import Command
 from evalharness.cli.startup import hide_pandas
 from evalharness.errors import UserError
-from evalharness.rank.settings import RankConfig
+from evalharness.rank.settings import RankComposer, RankConfig
 
 HELP = """
 Rank models by their mean z-score over several benchmarks, and show every choice made.
@@ -31,7 +31,12 @@ Keys:
 The tables, an audit of every run and a snapshot go into a new folder under runs/.
 """
 
-COMMAND = Command("rank", RankConfig, HELP, implies={"registry.path": "snapshot"})
+
+class RankCommand(RankComposer, Command[RankConfig]):
+    pass
+
+
+COMMAND = RankCommand("rank", RankConfig, HELP, implies={"registry.path": "snapshot"})
 
 
 def run(config: RankConfig, overrides: Sequence[str] = ()) -> str | None:

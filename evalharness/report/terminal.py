@@ -16,7 +16,7 @@ from evalharness.core.text import printable
 from evalharness.report.numbers import interval, is_share, percent, plain, with_error, with_spread
 from evalharness.results.run_folder import Run
 from evalharness.stats.scores import Estimate
-from evalharness.stats.summary import headline_name, headline_score, measure_of
+from evalharness.stats.summary import headline_name, headline_score, measure_of, was_generated
 
 _LINES_SHOWN = 20
 _GROUPS_SHOWN = 12
@@ -97,7 +97,7 @@ def _scores(summary: Summary) -> Table:
     for name, metric in summary["metrics"].items():
         if name != headline:
             table.add_row(printable(name), with_spread(Estimate(**metric), is_share(summary, name)))
-    rows, generated = sum(summary["outcomes"].values()), _was_generated(summary)
+    rows, generated = sum(summary["outcomes"].values()), was_generated(summary)
     if generated:
         cut_off = summary["cut_off"]
         table.add_row("cut off by the cap", f"{cut_off:,}", f"{cut_off / rows:.1%}")
@@ -106,10 +106,6 @@ def _scores(summary: Summary) -> Table:
         if generated or (count and outcome != "measured"):
             table.add_row(outcome, f"{count:,}", f"{count / rows:.1%}")
     return table
-
-
-def _was_generated(summary: Summary) -> bool:
-    return summary.get("scoring", "generate") == "generate"
 
 
 @contextlib.contextmanager
@@ -143,7 +139,7 @@ def _effort(summary: Summary) -> str:
         return "Graded 1 sample." if reused == "1" else f"Graded {reused} samples."
     if not (seconds and summary["generated_samples"] + summary.get("failed_samples", 0)):
         return f"Reused all {reused} samples."
-    if not _was_generated(summary):
+    if not was_generated(summary):
         scored = summary["generated_samples"]
         what = "documents" if summary["scoring"] == "perplexity" else "problems' choices"
         return f"Scored {scored:,} {what} in {seconds:.1f} s; reused {reused}."
@@ -157,7 +153,7 @@ def _effort(summary: Summary) -> str:
 
 
 def _breakdown(summary: Summary, column: str) -> Table:
-    outcomes = ["truncated", "no_answer"] if _was_generated(summary) else []
+    outcomes = ["truncated", "no_answer"] if was_generated(summary) else []
     share = measure_of(summary).bounded
     table = Table(printable(column), box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("problems", headline_name(summary), "95% interval", *outcomes):

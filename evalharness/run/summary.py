@@ -127,10 +127,11 @@ def scores(
             )
         headline = "accuracy"  # The run is incomplete, and says why.
     by_value = grader.name == "math"  # Any other grader's answers vote by their text.
+    votes = grader.built_in or any(sample["answer"] is not None for sample in samples)
     return score_summary(
         samples,
         greedy=greedy,
-        answer_key=answer_key if by_value else str,
+        answer_key=(answer_key if by_value else str) if votes else None,
         equivalent=equivalent if by_value else operator.eq,
         headline=headline,
         lower_is_better=lower_is_better,

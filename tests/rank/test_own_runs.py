@@ -100,6 +100,28 @@ def test_a_candidate_under_another_protocol_is_incomplete(add, rank, changes, na
     assert named in result.flags("c", "math")
 
 
+def test_a_suite_takes_the_runs_that_have_its_settings(add, command, tmp_path):
+    raw = {"chat": False, "shots": 5}
+    for model, right in [("a", 10), ("b", 20)]:
+        add(model, right, dataset="mmlu", scoring="likelihood", settings=raw)
+        add(model, right + 1, dataset="gsm8k", prompt="qa", settings=raw)
+        add(model, right + 50, dataset="mmlu")
+        add(model, right + 51, dataset="gsm8k")
+    (suites := tmp_path / "conf" / "suite").mkdir(parents=True)
+    (suites / "raw.yaml").write_text("mmlu:\ngsm8k: {model.chat: false, max_new_tokens: 7}\n")
+    (suites / "tuned.yaml").write_text("mmlu: {dataset.scoring: generate}\ngsm8k: {shots: 0}\n")
+
+    def scores(result):
+        return [result.accuracy("a", name) for name in ("mmlu", "gsm8k")]
+
+    own = ("registry=runs", f"runs={tmp_path / 'runs'}")
+    assert scores(command(*own, "suite=tuned", config_dir=suites.parent)) == [0.6, 0.61]
+    first = command(*own, "suite=raw", config_dir=suites.parent)
+    assert scores(first) == [0.1, 0.11]
+    assert scores(command("registry=snapshot", f"registry.path={first.folder}")) == [0.1, 0.11]
+    assert scores(command(config_dir=first.folder)) == [0.1, 0.11]
+
+
 def test_templates_are_ranked_on_one_model(add, rank):
     for prompt, right in [("boxed", 3), ("plain", 5), ("qa", 4)]:
         add("small", right, problems=10, prompt=prompt)

@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 from evalharness.grade import answer_key, equivalent
+from evalharness.grade.graders import Grader
+from evalharness.run import summary as run_summary
 from evalharness.stats.budget import budget_curve, lower_caps
 from evalharness.stats.paired import compare, flipped_verdicts, holm
 from evalharness.stats.repeats import majority, pass_at_k, repeat_scores
@@ -100,6 +102,13 @@ def test_a_grader_that_gives_no_answers_has_no_vote():
     assert list(repeat_scores(rows, str, greedy=False)) == [
         *("avg@3", "pass@1", "pass@2", "pass@3")
     ]
+
+
+@pytest.mark.parametrize(("grader", "votes"), [("humanevalplus", False), ("math", True)])
+def test_a_run_with_no_answer_at_all_has_a_vote_only_if_its_grader_finds_answers(grader, votes):
+    rows = [row | {"answer": None, "metrics": {}} for row in rows_of([[0, 0], [0, 0]])]
+    metrics = run_summary.scores(rows, False, Grader(grader))["metrics"]
+    assert (metrics["pass@2"]["mean"], "maj@2" in metrics) == (0, votes)
 
 
 def test_holm_steps_down():
