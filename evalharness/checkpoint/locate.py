@@ -108,7 +108,7 @@ class _Finder:
         self.commits[revision_key] = folder.name
         if not repo.newest_commit:
             self.notes.append(
-                f"The Hub gave no news of {path}, so this is the cached commit {folder.name[:7]}."
+                f"Using the cached commit {folder.name[:7]} of {path}: the Hub was not reached."
             )
         return folder
 

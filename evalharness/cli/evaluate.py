@@ -27,7 +27,7 @@ Evaluate a language model: generate answers to a dataset's problems, grade them,
 What to evaluate:
   model.path=      any Hub id or folder; alone, it is greedy with up to 32,768 new tokens
   model.thinking=  true or false          model.chat=     false sends raw text
-  model.adapter=   a LoRA adapter         model.backend=  auto, native, transformers or vllm
+  model.adapter=   a LoRA adapter         model.backend=  native, transformers, vllm, openai
   model.tensor_parallel=  under vllm, the GPUs that one copy of a large model is split over
   model.template_args.NAME=  an argument of the chat template, such as reasoning_effort
   model.base_url=  an OpenAI-compatible server, with model.api_key_env= naming its key's variable

@@ -98,7 +98,7 @@ def report_faults(table: Table, faults: list[BadRow]) -> None:
         lines = [f"{row.place}: {row.fault}" for row in faults[:_FAULTS_SHOWN]]
         if len(faults) > _FAULTS_SHOWN:
             lines.append(f"and {len(faults) - _FAULTS_SHOWN} more")
-        raise UserError("\n  ".join([f"Mend these in {table.source}:", *lines]))
+        raise UserError("\n  ".join([f"Fix these in {table.source}:", *lines]))
 
 
 def _check_replies_mark_answers(table: Table, problems: list[Problem]) -> None:

@@ -66,7 +66,7 @@ class SpoiltAnswers:
         if _DAY_AND_MONTH.fullmatch(answer):
             return _MADE_A_DATE
         if self._is_maths and answer in ("n/a", "N/A", "null", "NULL"):
-            return "marks a missing value; mend or delete the row"
+            return "marks a missing value; fix or delete the row"
         for pattern, fault in self._forms:
             if pattern.fullmatch(answer):
                 return f"{fault}; if it is meant, save the file as JSONL"

@@ -19,6 +19,7 @@ from evalharness.rank.output.terminal import (
     show_grids,
     show_kept,
     show_mentions,
+    show_shared_text,
     show_untested,
 )
 from evalharness.rank.records import Ranking, ScoreTable
@@ -48,6 +49,7 @@ def make_ranking(config: RankConfig, typed: Collection[str]) -> str | None:
     ranking = rank_scores(scores, request.draws, request.seed)
     folder = write_ranking(ranking, snapshot, config)
     show(ranking, folder)
+    show_shared_text(folder)
     if manifest.get("source") == "runs" and manifest.get("resampling") != TESTED:
         show_untested()
     failure = _failure(ranking, distinct(config.stubs))

@@ -34,6 +34,8 @@ def plain(value: float, like: float | None = None) -> str:
 
 def error(value: float, decimals: int) -> str:
     """A standard error, with more decimals if it would otherwise be rounded to nothing."""
+    if value >= 1e9:
+        return f"{value:.2g}"
     return f"{value:.{max(decimals, -math.floor(math.log10(value)))}f}"
 
 

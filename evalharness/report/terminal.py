@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -30,7 +31,7 @@ def console(stderr: bool = False) -> Console:
     if stderr and with_bar:
         return with_bar[-1]
     screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not screen.is_terminal:
+    if not (screen.is_terminal or os.environ.get("COLUMNS")):
         screen.width = 200
     file = screen.file
     if isinstance(file, io.TextIOWrapper) and file.errors in ("strict", "surrogateescape"):
@@ -100,7 +101,7 @@ def _scores(summary: Summary) -> Table:
     rows, generated = sum(summary["outcomes"].values()), was_generated(summary)
     if generated:
         cut_off = summary["cut_off"]
-        table.add_row("cut off by the cap", f"{cut_off:,}", f"{cut_off / rows:.1%}")
+        table.add_row("cut off at max_new_tokens", f"{cut_off:,}", f"{cut_off / rows:.1%}")
     table.add_section()
     for outcome, count in summary["outcomes"].items():
         if generated or (count and outcome != "measured"):

@@ -123,7 +123,7 @@ def _writing_to(folder: Path) -> Iterator[None]:
         raise
     except OSError as error:
         raise WriteError(
-            f"Can't write to {folder}: {error.strerror or error}. Mend that and run the same "
+            f"Can't write to {folder}: {error.strerror or error}. Fix that and run the same "
             "command, or set out= elsewhere."
         ) from None
 

@@ -162,7 +162,7 @@ class Partition(Generic[R]):
 
     def _unwritable(self, error: OSError) -> UserError:
         return UserError(
-            f"Can't save samples in {self.folder.parents[1]}: {error.strerror}. Mend that and "
+            f"Can't save samples in {self.folder.parents[1]}: {error.strerror}. Fix that and "
             "run the same command, which keeps the samples saved so far, or set runs= elsewhere."
         )
 

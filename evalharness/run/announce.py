@@ -132,7 +132,7 @@ def settings_of(plan: Plan) -> list[Setting]:
     else:
         draw = ["greedy"] if plan.greedy else listed(*_SAMPLING)
         lines["sampling"] = [*listed("max_new_tokens", "samples"), *draw, *listed(*_PENALTIES)]
-        lines["grader"] = [plan.grading.grader.name, *listed("tolerance")]
+        lines["grader"] = [config.dataset.grader or plan.grading.grader.name, *listed("tolerance")]
     lines["task"] = [config.dataset.task]
     lines["sandbox"] = [plan.grading.sandbox]
     lines["judge"] = [config.judge.label if config.judge else None]

@@ -129,7 +129,7 @@ def _show(works: Mapping[str, Work], total: int, plans: Mapping[Path, Plan]) -> 
 def _caveats(plan: Plan) -> list[str]:
     config, served = plan.config, plan.config.model.served
     caveats = {
-        "Only an episode's next turn is counted.": config.dataset.task,
+        "Where a task has several turns, only the next is counted.": config.dataset.task,
         "The judge's tokens are not counted.": config.judge,
         "The server was not tested.": served,
         "Weights that are not downloaded were not checked, and count as having nothing stored.": (

@@ -69,6 +69,6 @@ def listed(faults: Iterable[tuple[str, Exception]]) -> list[str]:
 
 def refuse(faults: Iterable[tuple[str, Exception]]) -> None:
     """If there are any."""
-    heading = "The suite has not started. Mend these, or name its other benchmarks in suite=[a,b]:"
+    heading = "The suite has not started. Fix these, or name its other benchmarks in suite=[a,b]:"
     if lines := listed(faults):
         raise UserError("\n".join([heading, *lines]))

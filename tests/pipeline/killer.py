@@ -5,6 +5,7 @@ machine changes little. Trial N ends in `N/out`, and `N/paid` names each answer 
 """
 
 import contextlib
+import faulthandler
 import os
 import random
 import signal
@@ -24,6 +25,7 @@ KILLS = (signal.SIGKILL, signal.SIGINT)
 
 def victim(folder, keys, number, seconds):
     os.setsid()
+    faulthandler.dump_traceback_later(120, exit=True)
     paid, receive = (
         os.open(folder / "paid", os.O_WRONLY | os.O_CREAT | os.O_APPEND),
         Driver._receive,
@@ -50,22 +52,22 @@ def left_of(session):
 
 
 def play(folder, keys, number=None, seconds=0):
-    """The CPU time that it took."""
+    """Whether it was killed."""
     folder.mkdir(exist_ok=True)
     if (pid := os.fork()) == 0:
         try:
             victim(folder, keys, number, seconds)
         except SystemExit as end:
             signal.setitimer(signal.ITIMER_PROF, 0)
+            (folder / "seconds").write_text(str(time.process_time()))
             os._exit(end.code or 0)
-    _, status, usage = os.wait4(pid, 0)
-    allowed = (0, -number, 128 + number) if number else (0,)
-    assert os.waitstatus_to_exitcode(status) in allowed, os.waitstatus_to_exitcode(status)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert status in ((0, -number, 128 + number) if number else (0,)), status
     deadline = time.monotonic() + 30
     while left := list(left_of(pid)):
         assert time.monotonic() < deadline, left
         time.sleep(0.05)
-    return usage.ru_utime + usage.ru_stime
+    return status != 0
 
 
 def is_finished(out):
@@ -74,8 +76,10 @@ def is_finished(out):
 
 if __name__ == "__main__":
     seed, trials, *keys = sys.argv[1:]
-    rng, whole = random.Random(seed), play(Path("whole"), keys)
+    play(Path("whole"), keys)
+    rng, whole, kills = random.Random(seed), float(Path("whole/seconds").read_text()), 0
     for folder in (Path(str(trial)) for trial in range(int(trials))):
         for number in (*rng.sample(KILLS, 2), None):
             if not is_finished(folder / "out"):
-                play(folder, keys, number, rng.uniform(0.3, 0.9) * whole if number else 0)
+                kills += play(folder, keys, number, rng.uniform(0.2, 0.9) * whole if number else 0)
+    print(kills)

@@ -1,8 +1,11 @@
 """Commands of several parts, killed at random moments by SIGKILL and Ctrl-C, and run again."""
 
 import json
+import signal
 import subprocess
 import sys
+import threading
+import time
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -54,7 +57,7 @@ def suite(keys, judge):
     return [*kept, "max_new_tokens=6", "batch_size=4", "suite=[one,turns,judged]", *judged]
 
 
-def assert_survives_kills(keys, seed, trials):
+def kills_survived(keys, seed, trials):
     killer = [sys.executable, Path(__file__).with_name("killer.py"), str(seed), str(trials)]
     done = subprocess.run([*killer, "--config-dir=conf", *keys], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -69,14 +72,33 @@ def assert_survives_kills(keys, seed, trials):
         assert ending(trial) == ending("whole")
         paid = Counter(Path(trial, "paid").read_text().splitlines())
         assert paid.total() - len(paid) <= 2  # A kill can fall between an answer and its write.
-    return done.stderr
+    return int(done.stdout.split()[-1])
 
 
 def test_a_race_on_a_suite_with_turns_and_a_judge_ends_alike_and_pays_once(suite, save_checkpoint):
     save_checkpoint(Path("ckpts/1"), 0)
     save_checkpoint(Path("ckpts/2"), 1)
     race = ["-m", *suite[1:], "model.path=ckpts/*", "race=true"]
-    assert "Interrupted" in assert_survives_kills(race, seed=0, trials=1)
+    assert kills_survived(race, seed=0, trials=1) > 0
+
+
+def test_ctrl_c_while_a_servers_client_starts_does_not_hang(suite, monkeypatch):
+    from anyio import from_thread
+
+    start = from_thread.run_eventloop
+
+    def interrupted(*given, **keys):
+        time.sleep(0.05)  # Until its starter waits for it.
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.05)
+        start(*given, **keys)
+
+    monkeypatch.setattr(from_thread, "run_eventloop", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(suite, config_dir="conf", quiet=True)
+    signal.signal(signal.SIGINT, before)
+    assert not [one for one in threading.enumerate() if "portal" in one.name]
 
 
 def test_a_judges_replies_outlast_a_kill_after_the_last_run(suite, judge, monkeypatch):

@@ -97,7 +97,7 @@ def test_the_cap_is_limited_to_the_context_and_says_so(keys, capsys):
     Path("quiz.jsonl").write_text(json.dumps({"problem": "x" * 509, "answer": "1"}))
     (row,) = evaluate(keys, "model.chat=false").samples
     assert (row["prompt_tokens"], row["response_tokens"]) == (510, 2)
-    assert "leaves some rows 2 new tokens" in capsys.readouterr().err
+    assert "limits some responses to 2." in capsys.readouterr().err
 
 
 def test_a_checkpoints_own_cap_and_sampling_are_ignored(run, save_checkpoint):

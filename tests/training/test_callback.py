@@ -103,6 +103,7 @@ def test_sft_with_an_adapter_and_no_eval_dataset(load, tokenizer, small):
     made.train()
 
     assert logged(made, "eval_rows_accuracy") == {0: 0.1, 1: 0.8, 2: 0.3}
+    assert {read_summary(run)["backend"] for run in find_runs(Path("out"))} == {"native"}
     assert made.state.best_model_checkpoint == "out/checkpoint-1"
 
 

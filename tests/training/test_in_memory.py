@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import gc
 import json
 import random
@@ -266,6 +267,20 @@ def test_hooks_that_our_engine_would_skip_are_named(run, load, caplog):
 
     assert tokens(run(model)) != tokens(run(model, "model.backend=transformers"))
     assert "hooks" in caplog.text
+
+
+@pytest.mark.parametrize("patched", ["the instance", "the class"])
+def test_a_forward_pass_of_the_users_own_is_run(run, load, monkeypatch, patched):
+    model = load()
+    plain, norm = run(model), model.model.norm
+    owner = norm if patched == "the instance" else type(norm)
+    theirs = owner.forward
+    monkeypatch.setattr(owner, "forward", functools.wraps(theirs)(lambda *given: -theirs(*given)))
+
+    done = run(model)
+
+    assert (plain.summary["backend"], done.summary["backend"]) == ("native", "transformers")
+    assert tokens(done) != tokens(plain)
 
 
 def test_rows_and_any_function_serve_a_checkpoint_on_disk_too(small, tiny_llama):

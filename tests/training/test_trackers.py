@@ -35,7 +35,7 @@ def log(small, tiny_llama):
     """Evaluates a step whose accuracy is a hundredth of it."""
 
     def run(tracker, step, **keys):
-        grader = {"grader": lambda response, gold: step / 100, "limit": 1}
+        grader = {"grader": lambda response, gold: step / 100}
         path = f"model.path={tiny_llama}"
         return evaluate(small, grader, path, keys, log=[tracker], step=step, quiet=True)
 
@@ -58,9 +58,11 @@ def tensorboard_curves():
 def test_tensorboard_gets_one_curve_for_the_steps_of_a_training_run(log):
     log("tensorboard", 25)
     done = log("tensorboard", 50)
+    log("tensorboard", 75, limit=2)
 
     (curve,) = tensorboard_curves()
     assert curve[ACCURACY] == [(25, 0.25), (50, 0.5)]
+    assert curve["eval/rows/limit=2/accuracy"] == [(75, 0.75)]
     assert "log: []" in (done.folder / "config.yaml").read_text()
 
 
@@ -71,7 +73,7 @@ def test_a_sweep_logs_each_training_run_and_names_what_else_it_varies(save_check
 
     run_many(COMMAND.cells([*keys.split(), "prompt=plain,boxed", "log=[tensorboard]"]))
 
-    curves = [one["eval/starter/prompt=plain/accuracy"] for one in tensorboard_curves()]
+    curves = [one["eval/starter/prompt=plain/limit=1/accuracy"] for one in tensorboard_curves()]
     assert sorted([step for step, _ in curve] for curve in curves) == [[7], [200, 1000]]
 
 

@@ -28,8 +28,9 @@ from evalharness.generate.settings import EngineSettings
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _UNFUSED = ("embed_tokens.weight", "lm_head.weight", "o_proj.weight", "down_proj.weight")
 _LEAST_CACHE = 2**28  # bytes, below which our engine would run few rows at once
-# Their hooks serve training or placement, and change no logit.
-_LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "deepspeed", "wandb")
+# Their hooks and patches serve training, speed or placement, and change no logit.
+_LIBRARIES = {"torch", "transformers", "peft", "trl", "accelerate", "deepspeed", "wandb"}
+_LIBRARIES |= {"kernels", "liger_kernel", "fla", "contextlib", "typing_extensions"}
 
 
 class LiveModel:
@@ -67,6 +68,10 @@ class LiveModel:
             return error.setting
         except UnreadLayer as error:
             return str(error)
+        for name, module in self.module.named_modules():
+            kept = map(vars(module).get, ("_original_forward", "_old_forward"))  # by accelerate
+            if any(map(_is_users, [module.forward, *filter(None, kept)])):
+                return f"forward=your own, in {name or kind.__name__}"
         return "weights=offloaded" if any(one.is_meta for one in self.module.parameters()) else None
 
     @property
@@ -77,13 +82,11 @@ class LiveModel:
 
     @property
     def has_own_hooks(self) -> bool:
-        hooks = (
-            getattr(hook, "func", hook)
+        return any(
+            _is_users(hook)
             for module in self.module.modules()
             for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
         )
-        homes = (getattr(hook, "__module__", None) or "" for hook in hooks)
-        return any(home.partition(".")[0] not in _LIBRARIES for home in homes)
 
     @functools.cached_property
     def checksum(self) -> str:
@@ -166,3 +169,13 @@ class LiveModel:
             self.module.generation_config = GenerationConfig()  # Its own would add penalties.
             engine.open()
             yield engine
+
+
+def _is_users(function: Any) -> bool:
+    """A wrapper takes the module's name from what it wraps, but keeps its own globals."""
+    function = getattr(function, "func", function)
+    homes = (
+        getattr(function, "__module__", None),
+        getattr(function, "__globals__", {}).get("__name__"),
+    )
+    return any(home.partition(".")[0] not in _LIBRARIES for home in homes if home)

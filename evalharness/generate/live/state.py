@@ -44,8 +44,10 @@ def for_inference(model: nn.Module) -> Iterator[None]:
         for module in model.modules():
             # A linear layer has no dropout, and in eval mode bitsandbytes repacks its weight.
             module.training &= isinstance(module, nn.Linear)
-        if forward := vars(model).get("_original_forward"):  # accelerate's, under its autocast
-            model.forward = forward
+        if str(getattr(model.forward, "__module__", "")).startswith(
+            "accelerate."
+        ):  # It adds autocast.
+            model.forward = vars(model).get("_original_forward", model.forward)
         yield
     finally:
         for one, items in before:

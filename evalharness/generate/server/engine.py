@@ -6,7 +6,7 @@ import re
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
@@ -139,7 +139,10 @@ class ServerEngine:
 
             with ExitStack() as resources:
                 # The event loop has its own thread, so Ctrl-C can cancel requests in flight.
-                portal = resources.enter_context(start_blocking_portal())
+                # Another starts it, since anyio hangs if it is interrupted while it does.
+                with ThreadPoolExecutor(1) as starter:
+                    starting = starter.submit(resources.enter_context, start_blocking_portal())
+                    portal = starting.result()
                 client = Client(self._model, self._key)
                 resources.enter_context(portal.wrap_async_context_manager(client))
                 self._opened, self._resources = (portal, client), resources.pop_all()

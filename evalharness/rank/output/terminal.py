@@ -10,7 +10,9 @@ from evalharness.rank.experiment.trackers import Mention
 from evalharness.rank.names import listed
 from evalharness.rank.output import figures
 from evalharness.rank.output.folder import STEM
+from evalharness.rank.output.page import SAMPLES
 from evalharness.rank.records import BenchmarkScore, Candidate, Column, Ranking
+from evalharness.rank.snapshot import FOLDER
 from evalharness.report.labels import short_labels
 from evalharness.report.tables import print_table
 from evalharness.report.terminal import console
@@ -30,6 +32,12 @@ def show_mentions(mentions: Sequence[Mention]) -> None:
 
 def show_kept(paths: Sequence[Path]) -> None:
     _lines(f"The table that this replaces is kept as {path}" for path in paths)
+
+
+def show_shared_text(folder: Path) -> None:
+    if (folder / FOLDER / (name := f"{SAMPLES}.jsonl")).is_file():
+        advice = "To share only scores, leave them out."
+        _lines([f"report.html and {FOLDER}/{name} hold prompts and responses. {advice}"])
 
 
 def show_untested() -> None:

@@ -115,7 +115,7 @@ class LocalModel:
         if caps and not asks[0].turn and min(caps) < self.decoding.max_new_tokens:
             context = self.checkpoint.context
             self.notes.append(
-                f"The context of {context:,} leaves some rows {min(caps):,} new tokens."
+                f"The context of {context:,} tokens limits some responses to {min(caps):,}."
             )
         return queries
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalharness.checkpoint.training import place_in_training
+from evalharness.config.judge import JudgeConfig
 from evalharness.config.model import ModelConfig
 from evalharness.core.thinking import find_stop, opens_thinking
 from evalharness.data.layout import Layout
@@ -45,6 +46,12 @@ class ServedModel:
             "concurrency": model.concurrency,
         }
         self.notes: list[str] = []
+        if not model.revision:
+            key = "judge" if isinstance(model, JudgeConfig) else "model"
+            self.notes.append(
+                f"A later run will pay for the {key}'s replies again. To keep them, name the "
+                f"server's weights with {key}.revision=."
+            )
         self.partitions: dict[Any, Partition[Any]] = {}
         self.first_prompt: tuple[str, Sequence[int]] | None = None
         self.run_digest: str | None = None  # what a run must repeat to resume: its first requests

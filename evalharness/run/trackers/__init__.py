@@ -14,7 +14,7 @@ from evalharness.run.trackers.curve import Curve, Point
 log = logging.getLogger(__name__)
 
 # A sweep's keys that a curve's or a metric's name already shows.
-_NAMED = {"dataset", "model", "log"} | {
+_NAMED = {"dataset", "model", "log", "limit"} | {
     f"model.{name}"
     for name in ("path", "revision", "adapter", "adapter_revision", "name", "step", "training_run")
 }
@@ -44,6 +44,8 @@ def _curves(runs: Iterable[tuple[Run, Mapping[str, str]]]) -> list[Curve]:
             continue
         source = summary["training_run"] or summary["model"]
         others = [f"{key}={value}" for key, value in varied.items() if key not in _NAMED]
+        if summary["problems"] < summary["total_problems"]:  # A trial is not the benchmark.
+            others.append(f"limit={summary['problems']}")
         prefix = "/".join(["eval", summary["dataset"], *others])
         point = curves[source][summary["step"] or 0]
         point |= {f"{prefix}/{name}": value for name, value in run.metrics.items()}
