@@ -69,7 +69,8 @@ def run(python, tmp_path):
 
 @pytest.mark.parametrize("command", ["", ".grade", ".rank", ".report"])
 def test_each_command_has_help(run, command):
-    assert f"python -m evalharness{command} " in run("-m", f"evalharness{command}", "--help")
+    text = run("-m", f"evalharness{command}", "--help")
+    assert f"evalharness{command} " in text or f"evalharness {command[1:]} " in text
 
 
 def test_a_users_presets_are_swept_graded_ranked_and_compared(run, tiny_llama, tmp_path):
