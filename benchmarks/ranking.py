@@ -5,6 +5,7 @@ each model row, and no audit, intervals or files. A floor starts Python and pars
 """
 
 import argparse
+import itertools
 import json
 import random
 import sys
@@ -28,6 +29,7 @@ REGISTRIES = {"3": (3, 12), "50": (50, 12), "500": (500, 12), "5000": (5000, 12)
 }
 RUNS = {"3": 3, "50": 50, "500": 500, "5000": 5000}
 _PROBLEMS = 500
+HARBOR_MODELS = {"3": 3, "50": 50}  # each with three jobs of 100 tasks and 3 attempts
 
 _PEER = """
 import os, sys, numpy, supabase
@@ -49,6 +51,11 @@ import json, pathlib, sys, pyarrow.parquet as pq
 for folder in pathlib.Path(sys.argv[1]).iterdir():
     json.loads((folder / "summary.json").read_bytes())
     pq.ParquetFile(folder / "samples.parquet").read(["id", "problem_hash", "correct"])
+"""
+_HARBOR_FLOOR = """
+import json, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).glob("*/*/result.json"):
+    json.loads(path.read_bytes())
 """
 
 
@@ -121,6 +128,24 @@ def from_runs(case: str, scratch: Path) -> list[str]:
     return [f"{RUNS[case]:,} runs of {_PROBLEMS} problems", "runs", str(ours), f"floor: {floor}"]
 
 
+def from_harbor(case: str, scratch: Path) -> list[str]:
+    root, chance, models = scratch / "jobs", random.Random(1), HARBOR_MODELS[case]
+    config = {f"setting_{number}": "value" for number in range(100)}  # A real trial takes 3 KB.
+    for model, dataset, trial in itertools.product(range(models), SUITE, range(300)):
+        folder = root / f"{model}-{dataset}" / f"trial-{trial}"
+        folder.mkdir(parents=True)
+        result = {"task_name": f"task-{trial // 3}", "source": dataset, "config": config}
+        result["agent_info"] = {"name": "terminus-2", "model_info": {"name": f"arm{model}"}}
+        result["verifier_result"] = {"rewards": {"reward": float(chance.random() < 0.3)}}
+        (folder / "result.json").write_text(json.dumps(result))
+    for job in root.iterdir():
+        (job / "result.json").write_text(json.dumps({"finished_at": "2026-05-01T10:00:00"}))
+    ours = cost(rank(scratch, "registry=harbor", f"registry.path={root}"))
+    assert ranked(scratch) == {models}
+    floor = cost(python("-c", _HARBOR_FLOOR, root))
+    return [f"{models} models, {models * 900:,} trials", "harbor", str(ours), f"floor: {floor}"]
+
+
 def _copy_run(source: Path, folder: Path) -> None:
     folder.mkdir()
     (folder / "samples.parquet").hardlink_to(source / "samples.parquet")
@@ -144,6 +169,9 @@ def main() -> None:
     for case in filter(RUNS.__contains__, cases):
         with tempfile.TemporaryDirectory() as scratch:
             table.add_row(*from_runs(case, Path(scratch)))
+    for case in filter(HARBOR_MODELS.__contains__, cases):
+        with tempfile.TemporaryDirectory() as scratch:
+            table.add_row(*from_harbor(case, Path(scratch)))
     Console(width=120).print(table)
 
 
