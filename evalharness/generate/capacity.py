@@ -77,9 +77,10 @@ def _split(kernels: Kernels, wanted: Capacity, longest: int, room: int) -> Capac
     page, twin = _bytes(kernels, 1, 0), _bytes(kernels, 0, 1)
     row_pages, row_twins = pages_for(longest), _least_twins(kernels, longest)
     even, most = room // (page + twin), (room - row_pages * page) // twin
-    if most < row_twins:
+    if most < row_twins:  # The longest can't fit, which the engine reports.
         return Capacity(wanted.slots, even)
     pages = max(wanted.pages, (wanted.slots + 1) * (row_pages + 1))
+    # A window for each slot, and a step's prefill.
     useful = (wanted.slots + 1) * (row_twins + 1) + pages_for(kernels.prefill_tokens)
     share = max(LEAST_TWINS, row_twins / row_pages)
     twins = max(row_twins, min(int(share * even), useful + PREFIX_BYTES // twin, most))

@@ -169,6 +169,7 @@ class Engine:
         self._ended |= {seq.index: self._unfinished.pop(seq.index) for seq in ended}
 
     def _outgrown(self, runner: Runner, needed: capacity.Capacity) -> bool:
+        """A cache that memory cut short is replaced only for a sequence that doesn't fit it."""
         memory_has_more = runner.pages >= self._asked.pages
         return (
             needed.slots > self._asked.slots

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from evalharness.checkpoint.architecture import Attention
-from evalharness.generate.kernels.plain import Cache, Kernels, Norm
+from evalharness.generate.kernels.plain import Cache, Kernels, LayerCache, Norm
 from evalharness.generate.kernels.plain_delta import States
 from evalharness.generate.step import Batch
 from evalharness.generate.trees import path_moves
@@ -20,9 +20,9 @@ class Model:
         self.weights = weights
         self.kernels = kernels
         mixers = [layer.mixer for layer in kernels.shape.layers]
-        distinct = list(dict.fromkeys(mixers))
-        self._planners = [MIXERS[type(mixer)].planner(mixer, kernels) for mixer in distinct]
-        self._plan_of_layer = list(map(distinct.index, mixers))
+        kinds = list(dict.fromkeys(mixers))  # Layers with equal mixers share a step's plan.
+        self._planners = [MIXERS[type(mixer)].planner(mixer, kernels) for mixer in kinds]
+        self._kind_of_layer = list(map(kinds.index, mixers))
         # The layer whose cache each one uses. Those that share one come last.
         self._cache_of_layer = [
             mixer.shares if isinstance(mixer, Attention) and mixer.shares is not None else index
@@ -38,28 +38,26 @@ class Model:
         residual = kernels.embed(weights.embedding, token_ids)
         if kernels.shape.embedding_scale != 1:
             residual *= kernels.shape.embedding_scale
+        # [tokens, layers, width], with no width where the layers have no embeddings of their own
         embeddings = residual.new_empty(len(residual), len(weights.layers), 0)
         if weights.layer_embeddings:
             embeddings = weights.layer_embeddings.apply(kernels, token_ids, residual)
         # Each update is added along with the next norm, in one pass.
         update, plans = torch.zeros_like(residual), {}
-        for index, (layer, plan) in enumerate(
-            zip(weights.layers, self._plan_of_layer, strict=True)
-        ):
+        for index, layer in enumerate(weights.layers):
             if index == self._first_sharing and not batch.decoding:
                 batch, kept = _ends_of_rows(batch)
                 update, residual, embeddings = update[kept], residual[kept], embeddings[kept]
-            if plan not in plans:
+            kind = self._kind_of_layer[index]
+            if kind not in plans:
                 windowed = kernels.shape.layers[index].mixer.cache.window
-                plans[plan] = self._planners[plan](
-                    twins.batch(batch) if twins and windowed else batch
-                )
+                own_batch = twins.batch(batch) if twins and windowed else batch
+                plans[kind] = self._planners[kind](own_batch)
             x, residual = self._add(update, residual, layer.before_mixer)
-            x = layer.mixer.mix(kernels, x, plans[plan], cache[self._cache_of_layer[index]])
+            x = layer.mixer.mix(kernels, x, plans[kind], cache[self._cache_of_layer[index]])
             if layer is weights.layers[-1] and not batch.decoding:
-                x, residual, embeddings = (
-                    each[batch.outputs] for each in (x, residual, embeddings)
-                )
+                kept = batch.outputs  # The cache is complete, so the other tokens are done.
+                x, residual, embeddings = x[kept], residual[kept], embeddings[kept]
                 if not len(x):
                     return residual
             update, residual = self._after_mixing(layer, x, residual)
@@ -74,21 +72,16 @@ class Model:
     def accept(
         self, batch: Batch[Tensor], last: Tensor, cache: Cache, twins: Twins | None = None
     ) -> None:
-        """Keep each row's drafts up to its `last` accepted node: in their places, or in states."""
-        kernels, nodes = self.kernels, path_moves(batch, last)
-        updates = accepted_updates(batch, last) if kernels.shape.recurrent else None
-        moves = {}  # by whether a layer has a window
-        if kernels.graphs or not torch.equal(*nodes):
-            slots = [batch.cache_slots[each] for each in nodes]
-            moves[False] = kernels.moving(*slots)
-            moves[True] = kernels.moving(*map(twins.slots, slots)) if twins else moves[False]
-        for shape, layer, kept in zip(
-            kernels.shape.layers, self.weights.layers, cache, strict=True
-        ):
-            if isinstance(kept, States):
-                layer.mixer.accept(kernels, updates, kept)
-            elif moves and shape.mixer.cache.heads:
-                moves[bool(shape.mixer.cache.window)](kept)
+        """Keep each row's drafts up to its `last` accepted node."""
+        if self.kernels.shape.recurrent:
+            updates = accepted_updates(batch, last)
+            for layer, kept in zip(self.weights.layers, cache, strict=True):
+                if isinstance(kept, States):
+                    layer.mixer.accept(self.kernels, updates, kept)
+        sources, targets = path_moves(batch, last)
+        # A graph can't ask whether any key is out of its place.
+        if self.kernels.graphs or not torch.equal(sources, targets):
+            self._move(batch.cache_slots[sources], batch.cache_slots[targets], cache, twins)
 
     def logits(self, states: Tensor, only_highest: bool = False) -> Tensor:
         shape = self.kernels.shape
@@ -98,6 +91,15 @@ class Model:
             return self.kernels.highest_of_linear(states, self.weights.head)
         logits = self.kernels.linear(states, self.weights.head)
         return self.kernels.cap(logits, shape.logit_cap) if shape.logit_cap else logits
+
+    def _move(self, sources: Tensor, targets: Tensor, cache: Cache, twins: Twins | None) -> None:
+        """Keys and values between cache slots, in every layer that has its own."""
+        move = move_in_window = self.kernels.moving(sources, targets)
+        if twins:
+            move_in_window = self.kernels.moving(twins.slots(sources), twins.slots(targets))
+        for layer, kept in zip(self.kernels.shape.layers, cache, strict=True):
+            if isinstance(kept, LayerCache) and layer.mixer.cache.heads:
+                (move_in_window if layer.mixer.cache.window else move)(kept)
 
     def _after_mixing(
         self, layer: LoadedLayer, x: Tensor, residual: Tensor

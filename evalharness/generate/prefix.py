@@ -128,9 +128,11 @@ class PrefixCache:
         seq.pages = []
 
     def _resumable(self, seq: Sequence, pages: list[int], length: int) -> int:
+        """Where every layer can resume, within a cached start of this length."""
         return length
 
     def _cached(self, seq: Sequence) -> tuple[list[int], int]:
+        """The pages and length of its longest cached start. Tokens that need logits are left."""
         tokens = tuple(seq.tokens()[: seq.first_output]) if self._roots else ()
         pages, length, siblings = [], 0, self._roots
         while length % PAGE == 0:
@@ -142,7 +144,7 @@ class PrefixCache:
         return pages, length
 
     def _take(self, pool: Pool) -> int:
-        if self._expects_turns:  # Those that await one get as much as running ones have needed.
+        if self._expects_turns:  # Finished sequences may then keep as much as running ones need.
             pool.resident = max(pool.resident, 2 * pool.most_held)
         return pool.take()
 

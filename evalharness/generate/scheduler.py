@@ -137,7 +137,7 @@ class Scheduler:
         return self._free_capped(step)
 
     def _most_cached(self) -> dict[Sequence, int]:
-        """After the next step."""
+        """The tokens that each may hold after the next step, if every draft is accepted."""
         widest = self._budget.widest if self._budget else 1
         return {seq: min(seq.cached + seq.drafted + widest, seq.limit - 1) for seq in self._running}
 
@@ -147,7 +147,10 @@ class Scheduler:
         self._resuming.appendleft(newest)
 
     def _free_capped(self, step: Step) -> Step:
-        """Their pages stay held until their last tokens are known, to be cached under them."""
+        """Free the slots of those that this step takes to their limit, without waiting for it.
+
+        Their pages stay held until their last tokens are known, to be cached under them.
+        """
         for seq in step.sequences:
             if seq.cached + 1 >= seq.limit:
                 self._free_slot(seq)

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from evalharness.generate.step import Batch
 
+TOKEN, SOURCE, TARGET = range(3)
 NONE = -1  # go on from the last update's state, or store none
 ZEROS = -2  # the source of a sequence's first token
 

@@ -25,7 +25,7 @@ class WindowCache(PrefixCache):
         self._window = window
         self._twin_of: dict[int, int] = {}
         self._page_of: dict[int, int] = {}
-        self._twins = Pool(twins, resident_pages, self._page_of, self._part)
+        self._twins = Pool(twins, resident_pages, self._page_of, self._unpair)
         self._held: dict[Sequence, range] = {}  # which of its pages' twins each one holds
         self._unwritten: set[int] = set()  # pages that the prefill under way gave their twins
         # Of the step being planned.
@@ -82,7 +82,7 @@ class WindowCache(PrefixCache):
         twins = self._twins_of(seq, held)
         # A prefill that is cancelled may have filled only part of a shared page's twin.
         if twins and seq.pages[held[-1]] in self._unwritten and seq.cached < seq.length - 1:
-            self._part(twins[-1])
+            self._unpair(twins[-1])
         self._twins.let_go(twins)
         super().release(seq)
 
@@ -99,12 +99,12 @@ class WindowCache(PrefixCache):
         number = super()._take(pool)
         if pool is self._pages and number in self._twin_of:  # It will hold other tokens.
             twins = self._twins.hold([self._twin_of[number]])
-            self._part(*twins)
-            self._twins.let_go(twins)
+            self._unpair(*twins)
+            self._twins.let_go(twins)  # Held and let go unpaired, it counts as empty.
         return number
 
     def _first_page(self, position: int) -> int:
-        """That a token at this position sees."""
+        """The first that a token at this position sees."""
         return max(0, position + 1 - self._window) // PAGE
 
     def _twins_of(self, seq: Sequence, indices: range) -> list[int]:
@@ -128,6 +128,7 @@ class WindowCache(PrefixCache):
         return paired
 
     def _slide(self, seq: Sequence) -> None:
+        """Let go of the twins behind its window."""
         # With drafts, a sequence at its cap is fed its last token again until that is seen.
         held, first = self._held[seq], self._first_page(min(seq.cached, seq.limit - 2))
         for index in range(held.start, first):
@@ -136,5 +137,5 @@ class WindowCache(PrefixCache):
             self._twins.let_go([self._twin_of[seq.pages[index]]], spent=spent)
             self._held[seq] = range(index + 1, held.stop)
 
-    def _part(self, twin: int) -> None:
+    def _unpair(self, twin: int) -> None:
         del self._twin_of[self._page_of.pop(twin)]

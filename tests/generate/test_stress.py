@@ -7,6 +7,7 @@ import os
 import random
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import count
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from evalharness.generate.draft_check import ALWAYS
 from evalharness.generate.engine import Engine
 from evalharness.generate.graphs import GraphRunner
 from evalharness.generate.loop import Loop
+from evalharness.generate.prefix import PrefixCache
 from evalharness.generate.requests import Completion, Continuation, Request, Sampling
 from evalharness.generate.runner import Runner
 from evalharness.generate.sequences import new_sequence
@@ -27,7 +29,7 @@ from tests.generate.models import DEVICE, VOCAB, engine_for, save_random_checkpo
 
 pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="it chooses the runner itself")
 
-SEEDS = int(os.environ.get("EVALHARNESS_SEEDS", "2"))
+SEEDS = int(os.environ.get("EVALHARNESS_SEEDS", "3"))
 CONTEXT = 256
 # Negative penalties make a response repeat itself, so that drafts are kept.
 SAMPLINGS = [
@@ -78,14 +80,16 @@ def random_work(rng, earlier):
         request, response = rng.choice(earlier)
         tokens = [*request.prompt_ids, *response]
         tokens = tokens[: rng.choice([len(tokens), len(tokens) - 3, rng.randrange(CONTEXT)])]
-    length = rng.choice([len(tokens) + 1, len(tokens) + 20, 64 * rng.randint(1, 4) - 9, 128, 257])
+    length = rng.choice(
+        [len(tokens) + 1, len(tokens) + 20, 5, 64 * rng.randint(1, 4) - 9, 128, 257]
+    )
     tokens = (tokens + rng.choices(range(VOCAB), k=length))[: min(length, CONTEXT + 1)]
     if len(tokens) > 1 and rng.random() < 0.25:
         cut = max(1, len(tokens) - rng.choice([1, 5, 70]))
         return Continuation(tokens[:cut], tokens[cut:])
     return Request(
         tokens[: CONTEXT - rng.choice([1, 12])],
-        rng.choice([1, 2, 9, 10, 30, 80]),
+        rng.choice([1, 2, 10, 30, 80, 80]),
         seed=rng.randrange(2),
         stop=rng.choice([None, None, StopAfter(7)]),
         sampling=rng.choice(SAMPLINGS),
@@ -93,21 +97,39 @@ def random_work(rng, earlier):
     )
 
 
-def random_engine(rng, folder, model, monkeypatch):
-    kind, choose = rng.choice([Runner, GraphRunner]), DraftBudget.choose
+def disturb(rng, monkeypatch):
+    """Now and then drafts pause and pages run out, and memory may run out once."""
+    choose, can_grow, forward = DraftBudget.choose, PrefixCache.can_grow, Runner._forward
+    asked, steps, failing_step = count(), count(), rng.randrange(200)
 
     def choose_fitfully(self, step):
         size, least_chances = choose(self, step)
         return DraftSize() if rng.random() < 0.2 else size, least_chances
 
+    def can_mostly_grow(self, tokens):
+        # Four refusals outlast the steps in flight.
+        return (next(asked) % 20 < 16 or not tokens) and can_grow(self, tokens)
+
+    def forward_or_run_out(self, *arguments):
+        output = forward(self, *arguments)
+        if next(steps) == failing_step:
+            raise MemoryError
+        return output
+
     monkeypatch.setattr(DraftBudget, "choose", choose_fitfully)
+    monkeypatch.setattr(PrefixCache, "can_grow", can_mostly_grow)
+    monkeypatch.setattr(Runner, "_forward", forward_or_run_out)
+
+
+def random_engine(rng, folder, model, monkeypatch):
+    kind = rng.choice([Runner, GraphRunner])
     monkeypatch.setattr(kind, "costs", ALWAYS._replace(widest=kind.costs.widest))
     monkeypatch.setattr(engine_module, "Runner", kind)
     monkeypatch.setattr(model.kernels, "prefill_tokens", rng.choice([37, 128, 1024]))
     monkeypatch.setattr(capacity, "PREFIX_BYTES", rng.choice([1, capacity.PREFIX_BYTES]))
     if rng.random() < 0.3:  # A longer request then needs a new cache, as on a card.
         monkeypatch.setattr(capacity, "with_headroom", lambda needed, *_: needed)
-    batch_size, cache_tokens = rng.choice([1, 2, 3, 8]), rng.choice([None, 320, 448])
+    batch_size, cache_tokens = rng.choice([1, 3, 8, 8]), rng.choice([None, None, CONTEXT, 448])
     engine = Engine(folder, EngineSettings(batch_size=batch_size, cache_tokens=cache_tokens))
     engine.shape, engine._model = model.kernels.shape, model
     return engine
@@ -124,15 +146,16 @@ def test_any_mix_gives_each_request_its_own_result(loaded, monkeypatch, seed):
         if isinstance(result := expected[-1][0], Completion):
             earlier.append((work[-1], result.token_ids))
 
+    disturb(rng, monkeypatch)
     engine = random_engine(rng, folder, model, monkeypatch)
     results, logits, awaited = [], defaultdict(list), set()
     if rng.random() < 0.7:  # Else greedy steps screen the head.
         engine.on_logits = lambda index, step: logits[index].append(step)
     for _ in range(2000):
-        if work and (not awaited or rng.random() < 0.15):
-            count = rng.randint(1, 4)
-            awaited.update(engine.submit(work[:count]))
-            del work[:count]
+        if work and (not awaited or rng.random() < 0.3):
+            size = rng.randint(1, 4)
+            awaited.update(engine.submit(work[:size]))
+            del work[:size]
         if awaited and rng.random() < 0.02:
             engine.cancel([cancelled := rng.choice(sorted(awaited))])
             awaited.remove(cancelled)
