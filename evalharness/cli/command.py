@@ -8,6 +8,7 @@ COMMAND.compose(["input=José.csv"])            # the same config, from Python
 import argparse
 import contextlib
 import io
+import os
 import re
 import signal
 import sys
@@ -126,8 +127,13 @@ def exit_with(work: Callable[[], int | None]) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with as_user_errors():
-            sys.exit(work() or 0)
+            status = work() or 0
+            sys.stdout.flush()
+        sys.exit(status)
     except UserError as error:
+        if isinstance(error.__cause__, BrokenPipeError):  # Its reader has gone, as `head` does.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(128 + signal.SIGPIPE)
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(1)
     except _Terminated:

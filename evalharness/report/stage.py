@@ -22,6 +22,7 @@ def make_report(config: ReportConfig) -> None:
         raise UserError(f"labels= needs {len(folders)} different names, one for each run found.")
     with claimed_folder(config.runs, config.out, ["report"], repr(config)) as out:
         runs = [_read(folder) for folder in folders]
+        runs = runs if config.labels else _without_superseded(runs)
         standings = compare_runs(
             runs, config.labels, _failed_cells(folders), shorten=not config.labels
         )
@@ -49,6 +50,17 @@ def _run_folders(inputs: list[str]) -> list[Path]:
         for folder in sorted(folders, key=lambda folder: natural_order(str(folder))):
             found.setdefault(folder.resolve(), folder)
     return list(found.values())
+
+
+def _without_superseded(runs: list[Run]) -> list[Run]:
+    """A candidate that a race dropped, and that was finished later, is shown once."""
+
+    def job(run: Run) -> list[object]:
+        keys = ("model", "weights_hash", "dataset", "dataset_hash", "grader", "settings")
+        return [run.summary.get(key) for key in keys]
+
+    whole = [job(run) for run in runs if run.summary.get("complete")]
+    return [run for run in runs if "dropped" not in run.summary or job(run) not in whole]
 
 
 def _failed_cells(folders: list[Path]) -> dict[str, str]:

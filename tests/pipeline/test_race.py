@@ -9,10 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from evalharness import evaluate
+from evalharness.cli import report
 from evalharness.cli.evaluate import COMMAND, run_many
 from evalharness.errors import UserError
 from evalharness.generate.engine import Engine
 from evalharness.rank.local.folders import found_runs
+from evalharness.report.stage import make_report
 from evalharness.results.run_folder import find_runs, read_run
 from evalharness.run import race
 from tests.backends.servers import completion, scripted_server  # noqa: F401
@@ -98,6 +100,9 @@ def test_survivors_equal_a_plain_sweeps_runs_and_the_dropped_are_marked(checkpoi
 
     _, after = sweep(*checkpoints, out="after")
     assert [run.summary["reused_samples"] for run in after] == [64, 16, 64, 16]
+    make_report(report.COMMAND.compose(["inputs=[race,after]", "out=both"]))
+    assert "dropped" in Path("race/table.md").read_text()
+    assert "dropped" not in Path("both/table.md").read_text()
 
 
 def test_a_killed_race_resumes_to_the_same_rows_and_pays_once(checkpoints, monkeypatch):

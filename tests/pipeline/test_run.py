@@ -88,6 +88,7 @@ def test_the_budget_curve_equals_runs_at_each_cap(run):
 def test_thinking_that_the_prompt_opened_hides_its_answers(run):
     summary, rows = run("model.thinking=true")
     assert summary["settings"]["thinking"] is True
+    assert "vllm_args" not in summary["settings"]  # Released runs have none, and must be alike.
     unclosed = [row for row in rows if "</think>" not in row["response"]]
     assert any("boxed" in row["response"] for row in unclosed)
     assert not any(row["correct"] for row in unclosed)
@@ -235,3 +236,12 @@ def test_evaluate_works_inside_a_hydra_app_with_no_main_guard(keys):
     )
     done = python("app.py")
     assert done.stdout.splitlines() == ["script ran", "2", "{'a': 1}"], done.stderr
+
+
+def test_a_reader_that_has_gone_ends_the_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "evalharness.report", "--help"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -101,7 +101,7 @@ def test_pairing_by_task_sees_a_small_steady_lead(job, rank):
     assert list(scores(rank("stubs=[level,behind]"))) == ["level", "behind"]
 
 
-def test_only_sound_jobs_on_the_columns_tasks_count(job, rank):
+def test_only_sound_jobs_on_the_columns_tasks_count(job, rank, caplog):
     good = [[1]] * 18
     job("whole", "a", [*good, [None], ["RuntimeError"]])
     job("smoke", "a", [[1]] * 3)
@@ -120,6 +120,7 @@ def test_only_sound_jobs_on_the_columns_tasks_count(job, rank):
         "no-rewards": "validity",
         "several-rewards": "unscored",
     }
+    assert "result.json is not valid JSON" in caplog.text
 
 
 def test_one_name_from_two_providers_is_two_models(job, rank):

@@ -1,6 +1,7 @@
 """Harbor's job folders, read as a registry: a row for each agent, model and dataset of a job."""
 
 import json
+import logging
 import math
 import os
 import statistics
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 from evalharness.errors import UserError, require
 from evalharness.rank.registry.jobs import REWARDS, as_mapping, as_number
 from evalharness.rank.registry.tables import Names, Record, job_record
+
+log = logging.getLogger(__name__)
 
 SOURCE = "harbor"  # in a snapshot's manifest
 
@@ -80,7 +83,10 @@ def _read(path: Path) -> Record:
     """A file that is missing or half written leaves its trial undone, or its job unfinished."""
     try:
         return as_mapping(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError:
+        return {}
+    except ValueError:
+        log.warning("%s is not valid JSON, so it counts as missing.", path)
         return {}
 
 
