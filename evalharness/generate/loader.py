@@ -11,7 +11,7 @@ from evalharness.generate.backends.choice import LocalEngine, make_engine
 from evalharness.generate.hardware import start_cuda
 from evalharness.generate.settings import EngineSettings
 from evalharness.generate.spread.engine import SpreadEngine
-from evalharness.generate.spread.host import Host
+from evalharness.generate.spread.host import Host, WorkerGroup
 from evalharness.generate.spread.local_host import LocalHost, LocalWorkers, team_environments
 
 
@@ -57,6 +57,7 @@ class EngineLoader:
         key = (folder, settings, workers, check)
         if self._engine is None or self._engine[0] != key:
             self.release()
+            start: Callable[[], WorkerGroup]
             start = functools.partial(host.start_workers, settings.device, workers)
             if settings.backend == "vllm":  # Always in a worker, whose end frees all that it took.
                 require(not ray_address, "model.backend=vllm runs here. Leave out ray_address.")
