@@ -7,6 +7,7 @@ A weight with few outputs makes too few tiles to fill a card, so its inputs are 
 whose sums are added in order. With few tokens each part has a program; with many, one takes all.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -53,6 +54,7 @@ class Products:
         self._tiles = (FLOAT32_TILE,) if dtype == torch.float32 else TILES
         self._depth = 128 // dtype.itemsize
         self._enough = card.multiprocessors * 2 // 3  # programs
+        self._tile = lru_cache(self._best_tile)  # A prefill is bound by the host's time.
         # For each tile, the parts that are done. The last one sets it to zero again.
         self._arrivals = torch.zeros(self._enough, dtype=torch.int32, device=device)
 
@@ -68,6 +70,7 @@ class Products:
             *(x.contiguous(), weight, bias, out, sums, self._arrivals, tokens, outputs, inputs),
             PARTS=parts,
             DEPTH=self._depth,
+            RAGGED=inputs % self._depth > 0,
             **tile.options,
             **self._card.overlap,
         )
@@ -82,12 +85,13 @@ class Products:
             GROUPS=groups,
             BLOCK=next_power_of_2(groups),
             DEPTH=self._depth,
+            RAGGED=inputs % self._depth > 0,
             **tile.options,
             **self._card.overlap,
         )
         return out
 
-    def _tile(self, tokens: int, outputs: int, parts: int) -> Tile:
+    def _best_tile(self, tokens: int, outputs: int, parts: int) -> Tile:
         """The largest that fills the card."""
         # It has no registers for a total of parts, and its few waves must be nearly full.
         if self._tiles is TILES and parts == 1 and self._card.shared_memory >= 150_000:
@@ -112,20 +116,24 @@ def _sum(
     inputs: tensor,
     PARTS: constexpr,
     DEPTH: constexpr,
+    RAGGED: constexpr,  # whether the last step has fewer inputs
 ) -> tensor:
     channels = tl.arange(0, DEPTH)
     x, weight = x + channels[None, :], weight + channels[:, None]
     total = tl.zeros([x.shape[0], weight.shape[1]], tl.float32)
     part = tl.zeros([x.shape[0], weight.shape[1]], tl.float32)
-    steps = tl.cdiv(inputs, DEPTH)
+    # With a way round the loop, Triton 3.6's ptxas makes each product wait for the one before.
+    steps = tl.maximum(tl.cdiv(inputs, DEPTH), 1)
+    part_end = steps // PARTS
     for step in range(0, steps):
-        left = inputs - step * DEPTH
+        left = inputs - step * DEPTH if RAGGED else DEPTH
         some_x = tl.load(x, in_rows & (channels[None, :] < left), 0)
         some_weights = tl.load(weight, in_columns & (channels[:, None] < left), 0)
         part = tl.dot(some_x, some_weights, part, input_precision="ieee")
         x, weight = x + DEPTH, weight + DEPTH
         if PARTS > 1:  # noqa: SIM102 (decided when compiling)
-            if (step + 1) % (steps // PARTS) == 0:
+            if step + 1 == part_end:
+                part_end += steps // PARTS
                 total += part
                 part = tl.zeros_like(part)
     return total if PARTS > 1 else part
@@ -151,6 +159,7 @@ def linear(
     inputs: tensor,
     PARTS: constexpr,
     DEPTH: constexpr,
+    RAGGED: constexpr,
     ROWS: constexpr,
     COLUMNS: constexpr,
     OVERLAP: constexpr = False,
@@ -178,11 +187,11 @@ def linear(
     in_rows, in_columns = rows < tokens, columns < outputs
     inside, out = in_rows & in_columns, out + rows * outputs + columns
     if sums is None:
-        total = _sum(x, weight, in_rows, in_columns, count, PARTS, DEPTH)
+        total = _sum(x, weight, in_rows, in_columns, count, PARTS, DEPTH, RAGGED)
         tl.store(out, _biased(total, bias, columns, in_columns), inside)
     else:
         sums += rows * outputs + columns
-        own = _sum(x, weight, in_rows, in_columns, count, 1, DEPTH)
+        own = _sum(x, weight, in_rows, in_columns, count, 1, DEPTH, RAGGED)
         tl.store(sums + tl.program_id(1) * tokens * outputs, own, inside)
         tl.debug_barrier()  # One thread counts the arrival, once all have stored.
         if tl.atomic_add(arrivals + tile, 1, sem="acq_rel") == PARTS - 1:
@@ -204,6 +213,7 @@ def grouped(
     GROUPS: constexpr,
     BLOCK: constexpr,
     DEPTH: constexpr,
+    RAGGED: constexpr,
     ROWS: constexpr,
     COLUMNS: constexpr,
     OVERLAP: constexpr = False,
@@ -222,5 +232,5 @@ def grouped(
         columns = (tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
         in_rows, in_columns = rows < tl.load(ends + group), columns < outputs
         weight = weights + (group * outputs + columns).to(tl.int64) * inputs
-        total = _sum(x + rows * inputs, weight, in_rows, in_columns, inputs, 1, DEPTH)
+        total = _sum(x + rows * inputs, weight, in_rows, in_columns, inputs, 1, DEPTH, RAGGED)
         tl.store(out + rows * outputs + columns, total, in_rows & in_columns)

@@ -11,7 +11,10 @@ UNIFORM_RANGE = constexpr(2**noise.UNIFORM_BITS)
 BELOW_ONE = constexpr(noise.BELOW_ONE)
 
 
-@triton.jit(do_not_specialize=["history_width"])
+# Where a table's columns start depends on its rows, and each alignment would be compiled anew.
+@triton.jit(
+    do_not_specialize=["history_width", "presences", "frequencies", "repetitions", "prompt_lengths"]
+)
 def penalize(
     logits: tensor,
     counts: tensor,  # zeros before the counting launch
@@ -90,7 +93,7 @@ def _total(masses: tensor) -> tensor:
     return tl.sum((masses * 2.0**40).to(tl.int64)).to(tl.float32)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["temperatures", "top_ps"])
 def draw(
     logits: tensor,
     tops: tensor,
@@ -134,7 +137,7 @@ def draw(
     tl.store(out + row, winner)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["targets"])
 def log_probability(
     logits: tensor, targets: tensor, out: tensor, VOCAB: constexpr, BLOCK: constexpr
 ) -> None:
