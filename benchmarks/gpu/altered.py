@@ -58,7 +58,9 @@ def run(job_file: str, *overrides: str) -> None:
 
     def older_kernels(*arguments):
         kernels = choose_kernels(*arguments)
-        return kernels if job["toy"] else kernels.fallback()
+        while slower := kernels.fallback():
+            kernels = slower
+        return kernels
 
     changes = [(sys, "argv", ["evalharness", *overrides])]
     if job["texts"]:

@@ -26,7 +26,7 @@ def variants(shape: Architecture, device: str) -> dict[str, Kernels]:
         return {"plain": Kernels(shape, torch.device(device), torch.bfloat16)}
     new = choose_kernels(shape, EngineSettings(device, "bfloat16"))
     apart = type(new)(shape, new.device, new.dtype, replace(new.card, overlaps=False))
-    return {"new": new, "new without overlap": apart, "older": new.fallback()}
+    return {"new": new, "new without overlap": apart, "older": apart.fallback()}
 
 
 def products(shape: Architecture, device: str, bandwidth: float) -> None:

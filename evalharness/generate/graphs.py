@@ -1,6 +1,7 @@
 """Decoding as one replayed graph a step, with the host planning a few steps ahead."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cache, partial
 
@@ -110,8 +111,11 @@ class CudaRunner(GraphRunner):
         graph.capture_begin(self._memory, capture_error_mode="thread_local")
         try:
             output = forward()
-        finally:
-            graph.capture_end()
+        except BaseException:
+            with suppress(RuntimeError):  # It would hide the cause, such as a lack of memory.
+                graph.capture_end()
+            raise
+        graph.capture_end()
 
         def replay() -> Output:
             graph.replay()

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -58,20 +58,31 @@ def checked(model: Model, runner: NewRunner, setting: str) -> Model:
     def fault_of(kernels: Kernels, check: Check) -> str | None:
         return _fault(Model(model.weights, kernels), check, runner, setting)
 
+    kernels, ways = fastest, []
     if fault := fault_of(fastest, _results_fault):
-        kernels, way = fastest.fallback(), "on older kernels, without drafts"
-        if not kernels or fault_of(kernels, _results_fault):
-            kernels, way = Kernels(fastest.shape, fastest.device, fastest.dtype), "in plain torch"
-        way += ", which is slower and lets a result change with the batch"
-    elif fastest.speculative and (fault := fault_of(fastest, drafts_fault)):
-        kernels, way = fastest, "without drafts, which is slower"
-        kernels.speculative = False
-    else:
+        passing = (each for each in _fallbacks(fastest) if not fault_of(each, _results_fault))
+        plain = Kernels(fastest.shape, fastest.device, fastest.dtype)
+        kernels = next(passing, plain)
+        kernels.speculative &= fastest.speculative
+        way = "in plain torch" if kernels is plain else "on older kernels, without drafts"
+        ways.append("without dependent launch" if kernels.same_bits else way)
+    if kernels.speculative and (with_drafts := fault_of(kernels, drafts_fault)):
+        kernels.speculative, fault = False, fault or with_drafts
+        ways.append("without drafts")
+    if not fault:
         return model
+    cost = "slower" if kernels.same_bits else "slower and lets a result change with the batch"
     kernels.slow_path = (
-        f"This runs {way}: on {setting}, the fast kernels {fault}. Please report this."
+        f"This runs {' and '.join(ways)}, which is {cost}: on {setting}, the fast kernels "
+        f"{fault}. Please report this."
     )
     return Model(model.weights, kernels)
+
+
+def _fallbacks(kernels: Kernels) -> Iterator[Kernels]:
+    if slower := kernels.fallback():
+        yield slower
+        yield from _fallbacks(slower)
 
 
 def logit_error(logits: Tensor, reference: Tensor) -> float:
@@ -87,10 +98,11 @@ def _fault(model: Model, check: Check, runner: NewRunner, setting: str) -> str |
         lambda mixer: replace(mixer, window=mixer.window and min(mixer.window, WINDOW))
     )
     kernels.speculative = check is drafts_fault
-    passed = _record(kernels, f"{setting}: {check.__name__}")
+    name = f"{setting}: {check.__name__}"
+    passed = _record(kernels, f"{name}, {getattr(kernels, 'card', None)}")
     if passed.exists() and check is drafts_fault:
         return None
-    crashed = passed.with_suffix(".crashed")
+    crashed = _record(kernels, name).with_suffix(".crashed")  # with dependent launch or without
     if crashed.exists():
         return f"{crashed.read_text()} (delete {crashed} to try them again)"
     try:
@@ -104,7 +116,7 @@ def _fault(model: Model, check: Check, runner: NewRunner, setting: str) -> str |
     except Exception as error:
         if isinstance(error, UserError) or memory.ran_out(error):
             raise
-        fault = f"raised {repr(error)[:200]}"
+        fault = f"raised {_described(error)}"
         if not _still_works(kernels.device):
             _write(crashed, fault)
             raise UserError(
@@ -115,6 +127,14 @@ def _fault(model: Model, check: Check, runner: NewRunner, setting: str) -> str |
     if not fault:
         _write(passed, setting)
     return fault
+
+
+def _described(error: BaseException) -> str:
+    """By its first cause, since Triton's compiler raises again at each caller."""
+    while error.__cause__:
+        error = error.__cause__
+    words = getattr(error, "error_message", None) or str(error)  # Triton's starts with its source.
+    return f"{type(error).__name__}({words[:200]!r})"
 
 
 def _warm_up(runner: Runner) -> None:
@@ -147,7 +167,7 @@ def _results_fault(runner: Runner) -> str | None:
 
     if not torch.equal(fast, torch.cat([_logits(runner, [each])[1] for each in requests])):
         return "gave a row other bits alone than in a batch"
-    kernels.prefill_tokens = CHUNK
+    vars(kernels).update(prefill_tokens=CHUNK, crowded=True)
     if not torch.equal(fast, _logits(runner, prefills)[1]):
         return "gave other bits in prefill than in decoding"
     if not torch.equal(scores, _scores(runner, requests, responses)):

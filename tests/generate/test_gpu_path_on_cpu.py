@@ -256,9 +256,45 @@ def test_kernels_that_break_their_promise_give_way_to_the_older(tiny, monkeypatc
 def test_older_kernels_that_fail_too_give_way_to_plain_torch(tiny, monkeypatch):
     class Faulty(ByRows):
         def fallback(self):
-            return WrongLikelihoods(self.shape, self.device, self.dtype)
+            return Last(self.shape, self.device, self.dtype)
+
+    class Last(WrongLikelihoods):
+        fallback = Kernels.fallback
 
     assert "in plain torch" in slow_path_with(Faulty, tiny, monkeypatch)
+
+
+def test_a_fault_of_dependent_launch_costs_neither_drafts_nor_equal_bits(tiny, monkeypatch):
+    def overlapping(*arguments):
+        kernels = fast_kernels("triton", *arguments)
+        return type(kernels)(*arguments, replace(kernels.card, overlaps=True))
+
+    def fault(runner):
+        return "raced" if runner.model.kernels.card.overlaps else None
+
+    monkeypatch.setattr(parity, "_results_fault", fault)
+    monkeypatch.setattr(parity, "drafts_fault", lambda _: None)
+    monkeypatch.setattr(parity, "_warm_up", lambda _: None)
+    for _ in range(2):  # The second kernels' pass must not count for the first.
+        slow_path = slow_path_with(overlapping, tiny, monkeypatch)
+        assert slow_path.startswith("This runs without dependent launch, which is slower:")
+
+
+def test_the_check_reaches_the_attention_of_a_large_step(tiny, monkeypatch):
+    """On a large card, only there does `attend` itself fold segments together."""
+    kernels = fast_kernels("triton", read_architecture(tiny), torch.device("cpu"), torch.float32)
+    from evalharness.generate.kernels.cuda.attention_plan import PlannedAttention
+
+    def attention(self, shape, batch):
+        card = replace(kernels.card, multiprocessors=132)
+        plan = PlannedAttention(shape, batch, 4096, self.dtype, card, self.crowded)
+        leads = plan._items[: plan._item_counts[0]]
+        folds, attend = (leads[:, 4] > 256).any(), Promising.attention(self, shape, batch)
+        return lambda *inputs: nudged(attend(*inputs), folds)
+
+    faulty = type("Faulty", (Promising,), {"attention": attention, "crowded": False})
+    monkeypatch.setattr(parity, "PROMPT_LENGTHS", (300,))
+    assert "other bits in prefill" in slow_path_with(faulty, tiny, monkeypatch)
 
 
 @pytest.mark.parametrize("moves", [True, False])

@@ -54,7 +54,7 @@ def _empty(QUERIES: constexpr, DIM: constexpr) -> tuple[tensor, tensor, tensor]:
     return top, mass, tl.zeros([QUERIES, DIM], tl.float32)
 
 
-@triton.jit(do_not_specialize=["tokens", "lead_room"])
+@triton.jit(do_not_specialize=["tokens", "lead_room", "window"])
 def attend(
     queries: tensor,
     keys: tensor,
@@ -68,7 +68,7 @@ def attend(
     mixes: tensor,  # [parts, tokens, HEADS, DIM]
     tokens: tensor,
     lead_room: tensor,
-    WINDOW: constexpr,  # or None
+    window: tensor,  # or None. No constant, since the first-use check narrows it.
     SCALE: constexpr,
     HEADS: constexpr,
     KV_HEADS: constexpr,
@@ -108,8 +108,8 @@ def attend(
                 top, mass, mixed = _empty(QUERIES, DIM)
             behind = position - first - offsets[None, :]
             visible = behind >= RECENT
-            if WINDOW is not None:
-                visible &= behind < WINDOW
+            if window is not None:
+                visible &= behind < window
             scores = tl.where(visible, scores * (LOG2_E * SCALE), float("-inf"))
             new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))
             weights, kept = tl.exp2(scores - new_top), tl.exp2(top - new_top)

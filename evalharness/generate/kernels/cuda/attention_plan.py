@@ -61,7 +61,13 @@ class PlannedAttention:
     """Made once for a step, and called in each layer of one shape."""
 
     def __init__(
-        self, shape: Attention, batch: Batch[Tensor], context: int, dtype: torch.dtype, card: Card
+        self,
+        shape: Attention,
+        batch: Batch[Tensor],
+        context: int,
+        dtype: torch.dtype,
+        card: Card,
+        crowded: bool = False,  # as in a large step: many segments an item, many items a program
     ) -> None:
         self._shape, self._batch, self._card = shape, batch, card
         self._tile = Tile.of(shape, dtype, card)
@@ -73,10 +79,11 @@ class PlannedAttention:
         self._lead_room = rows if batch.decoding and batch.width <= in_tile else tiles + rows
         segments = cdiv(min(context, shape.window or context), SEGMENT.value) + 1
         fitting = PARTS_BYTES // (4 * tokens * shape.heads * shape.head_dim)
-        self._parts = max(1, min(segments, fitting))
+        self._parts = 1 if crowded else max(1, min(segments, fitting))
 
         wave = cdiv(RESIDENT * card.multiprocessors, shape.kv_heads)
-        self._programs = min(wave * cdiv(2 * self._lead_room, wave), self._lead_room * self._parts)
+        programs = 2 if crowded else wave * cdiv(2 * self._lead_room, wave)
+        self._programs = min(programs, self._lead_room * self._parts)
         # The rows' pages, over this, are the segments of part 0. Each of a row's tiles reads all.
         pages_a_lead = LEADS_IN_A_SHARE * wave * SEGMENT.value // PAGE.value // cdiv(tiles, rows)
 
@@ -92,7 +99,7 @@ class PlannedAttention:
             *((batch.group_firsts, batch.shared_pages) if grouped else (None, None)),
             *(self._items, self._item_counts.zero_(), self._part_counts, self._recent_slots),
             *(tokens, rows, batch.width, self._lead_room, self._parts, max(1, pages_a_lead)),
-            WINDOW=shape.window,
+            window=shape.window,
             TOKENS=in_tile,
             STRIDE=stride,
         )
@@ -107,7 +114,7 @@ class PlannedAttention:
         attend[shape.kv_heads, self._programs](
             *(queries, *cache, batch.positions, batch.page_starts, batch.pages),
             *(self._items, self._item_counts, softmaxes, mixes, tokens, self._lead_room),
-            WINDOW=shape.window,
+            window=shape.window,
             QUERIES=tile.queries,
             KEYS=tile.keys,
             num_warps=tile.warps,
@@ -145,7 +152,9 @@ def _reserve(counter: tensor, counts: tensor) -> tensor:
     return tl.atomic_add(counter, tl.sum(counts), sem="relaxed") + tl.cumsum(counts, 0) - counts
 
 
-@triton.jit(do_not_specialize=["tokens", "rows", "width", "lead_room", "parts", "pages_a_lead"])
+@triton.jit(
+    do_not_specialize=["tokens", "rows", "width", "lead_room", "parts", "pages_a_lead", "window"]
+)
 def plan(
     positions: tensor,
     token_starts: tensor,
@@ -164,7 +173,7 @@ def plan(
     lead_room: tensor,
     parts: tensor,  # the most that a token may have
     pages_a_lead: tensor,
-    WINDOW: constexpr,  # or None
+    window: tensor,  # or None
     TOKENS: constexpr,
     STRIDE: constexpr,  # between tiles, which overlap if they take whole rows
 ) -> None:
@@ -184,8 +193,8 @@ def plan(
     behind = RECENT - 1 - tl.arange(0, RECENT)[None, :]
     place = position[:, None] - behind
     seen = place >= 0
-    if WINDOW is not None:
-        seen &= behind < WINDOW
+    if window is not None:
+        seen &= behind < window
     if ancestors is not None:
         root = tl.load(positions + tl.load(token_starts + row)).to(tl.int32)[:, None]
         node = tl.load(ancestors + token[:, None] * width + place - root, place > root, 0)
@@ -198,8 +207,8 @@ def plan(
     row_first, row_last = _span(row, token)
     lowest, highest = _span(row, position)
     start, stop = tl.zeros([TOKENS], tl.int32), highest + 1 - RECENT
-    if WINDOW is not None:
-        start = tl.maximum(lowest + 1 - WINDOW, 0)
+    if window is not None:
+        start = tl.maximum(lowest + 1 - window, 0)
     first_segment = segment_of(start)
     segments = tl.where(stop > start, segment_of(stop - 1) + 1 - first_segment, 0)
     group_first, group_last, common = row_first, row_last, tl.zeros([TOKENS], tl.int32)

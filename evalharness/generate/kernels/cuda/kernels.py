@@ -1,6 +1,7 @@
 """CUDA's twins of the plain kernels: each one's launch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -35,6 +36,7 @@ class CudaKernels(Kernels):
     graphs = True
     speculative = True
     same_bits = True
+    crowded = False  # set by the first-use check, whose steps are small
     HEAD_DIMS: tuple[int, ...] = (16, 32, 64, 128, 256, 512)
 
     @classmethod
@@ -66,6 +68,9 @@ class CudaKernels(Kernels):
     def fallback(self) -> Kernels | None:
         from evalharness.generate.kernels.cuda.older import OlderKernels  # a subclass
 
+        if self.card.overlaps:
+            card = replace(self.card, overlaps=False)
+            return CudaKernels(self.shape, self.device, self.dtype, card)
         if OlderKernels.obstacle(self.shape, self.dtype, self.card.capability):
             return None
         return OlderKernels(self.shape, self.device, self.dtype, self.card)
@@ -153,7 +158,9 @@ class CudaKernels(Kernels):
         return queries
 
     def attention(self, shape: Attention, batch: Batch[Tensor]) -> Attend:
-        return PlannedAttention(shape, batch, self.shape.context, self.dtype, self.card)
+        return PlannedAttention(
+            shape, batch, self.shape.context, self.dtype, self.card, self.crowded
+        )
 
     def delta_rule(
         self, shape: DeltaNet, x: Tensor, weights: DeltaWeights, updates: Updates, states: States
