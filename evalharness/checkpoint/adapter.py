@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalharness.checkpoint.families.mistral import MIXTRAL_RENAMES
 from evalharness.checkpoint.files import (
     ADAPTER_WEIGHTS,
     WEIGHTS,
@@ -48,11 +49,7 @@ _RENAMES = {
     r"(lora_\w+|modules_to_save|trainable_tokens_delta)\.(?!weight$|bias$)[\w-]+": r"\1",
     r"(lora_magnitude_vector)\.weight$": r"\1",
     r"(base_layer\.)+(?=\w+$)|modules_to_save\.|token_adapter\.": "",
-    # Mixtral's names before transformers 5
-    r"\.block_sparse_moe\b": ".mlp",
-    r"(experts\.\d+)\.w1\.": r"\1.gate_proj.",
-    r"(experts\.\d+)\.w2\.": r"\1.down_proj.",
-    r"(experts\.\d+)\.w3\.": r"\1.up_proj.",
+    **dict(MIXTRAL_RENAMES),  # its names before transformers 5
 }
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|embed_in|word_embeddings)\.weight$")
 

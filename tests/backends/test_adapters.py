@@ -141,7 +141,8 @@ def test_an_adapter_from_when_each_expert_was_a_module(tmp_path):
     save_file(tensors, adapter / "adapter_model.safetensors")
     save_file(weights, shutil.copytree(base, tmp_path / "merged") / "model.safetensors")
     merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
-    assert_matches(merged, base, adapter, "transformers")
+    for backend in ("native", "transformers"):
+        assert_matches(merged, base, adapter, backend)
 
 
 @pytest.mark.parametrize("family", ["mistral3", "qwen3_5"])
