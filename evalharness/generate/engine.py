@@ -20,7 +20,7 @@ from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.graphs import CudaRunner
 from evalharness.generate.kernels.choice import choose_kernels, explaining_compilers
 from evalharness.generate.loop import Loop, OnLogits
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.pages import PAGE, pages_for
 from evalharness.generate.requests import Completion, Request, Result, Sampling, Work, noise_seed
 from evalharness.generate.runner import Runner
@@ -52,7 +52,7 @@ class Engine:
             vocab = self._adapter.vocab(self.shape.vocab)
             self.shape = dataclasses.replace(self.shape, vocab=vocab)
         self._device = torch.device(settings.device)
-        self._model: Model | None = None
+        self._model: Transformer | None = None
         self.tokens = 0
         self.slow_path: str | None = None
         self.on_logits: OnLogits | None = None
@@ -69,12 +69,14 @@ class Engine:
     def device_name(self) -> str:
         return describe_device(self._device)
 
-    def open(self) -> Model:
+    def open(self) -> Transformer:
         if self._model is None:
             kernels = choose_kernels(self.shape, self.settings)
             if self._saved is None:  # Tensors in memory may be shared, and their owner has checked.
                 memory.check_weights_fit(kernels, self.settings.gpu_memory)
-            model = Model(load_weights(self.folder, kernels, self._adapter, self._saved), kernels)
+            model = Transformer(
+                load_weights(self.folder, kernels, self._adapter, self._saved), kernels
+            )
             if kernels.graphs:
                 compiled = ", compiled" if self.settings.compile else ""
                 setting = f"{self.device_name} in {self.settings.dtype}{compiled}"

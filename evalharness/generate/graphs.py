@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from evalharness.generate.draft_budget import GPU_COSTS
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.pages import pages_for
 from evalharness.generate.runner import Output, Runner
 from evalharness.generate.sampling_table import SamplingMode, SamplingTable
@@ -28,7 +28,7 @@ class GraphRunner(Runner):
     costs = GPU_COSTS
     draft_buckets = 2**23
 
-    def __init__(self, model: Model, slots: int, pages: int, *more: int) -> None:
+    def __init__(self, model: Transformer, slots: int, pages: int, *more: int) -> None:
         super().__init__(model, slots, pages, *more)
         row_pages = min(pages, pages_for(model.kernels.shape.context))
         size = (slots + 2) * (len(fields(Batch)) + len(SamplingTable._fields) + row_pages)
@@ -85,7 +85,7 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 class CudaRunner(GraphRunner):
-    def __init__(self, model: Model, slots: int, pages: int, *more: int) -> None:
+    def __init__(self, model: Transformer, slots: int, pages: int, *more: int) -> None:
         super().__init__(model, slots, pages, *more)
         self._memory = torch.cuda.graph_pool_handle()
         self._stream = _side_stream(model.kernels.device)

@@ -15,7 +15,7 @@ from evalharness.generate.updates import accepted_updates
 from evalharness.generate.weights import MIXERS, LoadedLayer, Weights
 
 
-class Model:
+class Transformer:
     def __init__(self, weights: Weights, kernels: Kernels) -> None:
         self.weights = weights
         self.kernels = kernels

@@ -22,7 +22,7 @@ from evalharness.generate.draft_check import drafts_fault
 from evalharness.generate.kernels.choice import explaining_compilers
 from evalharness.generate.kernels.plain import Kernels
 from evalharness.generate.loop import Loop
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.pages import pages_for
 from evalharness.generate.requests import Continuation, Request, Sampling
 from evalharness.generate.runner import Runner
@@ -47,16 +47,16 @@ SAMPLINGS = (
 # Rounding alone stays several times below these; a wrong kernel is near 1.
 TOLERANCE = {torch.float32: 2e-3, torch.float16: 0.05, torch.bfloat16: 0.2}
 
-NewRunner = Callable[[Model, int, int], Runner]
+NewRunner = Callable[[Transformer, int, int], Runner]
 Check = Callable[[Runner], str | None]  # gives what is wrong, if anything
 
 
-def checked(model: Model, runner: NewRunner, setting: str) -> Model:
+def checked(model: Transformer, runner: NewRunner, setting: str) -> Transformer:
     """The model, on the fastest kernels that pass. Their `slow_path` tells of any that did not."""
     fastest = model.kernels
 
     def fault_of(kernels: Kernels, check: Check) -> str | None:
-        return _fault(Model(model.weights, kernels), check, runner, setting)
+        return _fault(Transformer(model.weights, kernels), check, runner, setting)
 
     kernels, ways = fastest, []
     if fault := fault_of(fastest, _results_fault):
@@ -76,7 +76,7 @@ def checked(model: Model, runner: NewRunner, setting: str) -> Model:
         f"This runs {' and '.join(ways)}, which is {cost}: on {setting}, the fast kernels "
         f"{fault}. Please report this."
     )
-    return Model(model.weights, kernels)
+    return Transformer(model.weights, kernels)
 
 
 def _fallbacks(kernels: Kernels) -> Iterator[Kernels]:
@@ -91,7 +91,7 @@ def logit_error(logits: Tensor, reference: Tensor) -> float:
     return float((logits - reference).norm() / reference.norm().clamp(min=1e-6))
 
 
-def _fault(model: Model, check: Check, runner: NewRunner, setting: str) -> str | None:
+def _fault(model: Transformer, check: Check, runner: NewRunner, setting: str) -> str | None:
     """A pass is remembered, and after it a few steps only load the kernels."""
     kernels = copy.copy(model.kernels)
     kernels.shape = kernels.shape.with_mixers(
@@ -107,7 +107,7 @@ def _fault(model: Model, check: Check, runner: NewRunner, setting: str) -> str |
         return f"{crashed.read_text()} (delete {crashed} to try them again)"
     try:
         with (
-            closing(runner(Model(model.weights, kernels), SLOTS, PAGES)) as fast,
+            closing(runner(Transformer(model.weights, kernels), SLOTS, PAGES)) as fast,
             explaining_compilers(),
         ):
             fault = (_warm_up if passed.exists() else check)(fast)
@@ -151,7 +151,9 @@ def _results_fault(runner: Runner) -> str | None:
         for request, response in zip(requests, responses, strict=True)
         for step in range(len(response))
     ]
-    plain_model = Model(runner.model.weights, Kernels(kernels.shape, kernels.device, kernels.dtype))
+    plain_model = Transformer(
+        runner.model.weights, Kernels(kernels.shape, kernels.device, kernels.dtype)
+    )
     with closing(Runner(plain_model, SLOTS, PAGES)) as plain:
         error = logit_error(fast, _logits(plain, prefills)[1])
     if not error <= TOLERANCE[kernels.dtype]:

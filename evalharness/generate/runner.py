@@ -9,7 +9,7 @@ from torch import Tensor
 
 from evalharness.generate.draft_budget import CPU_COSTS
 from evalharness.generate.kernels.plain import History
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.pages import PAGE
 from evalharness.generate.sampling import choose_tokens
 from evalharness.generate.sampling_table import GREEDY, SamplingMode
@@ -39,7 +39,12 @@ class Runner:
     draft_buckets = 2**20  # of 32 bytes
 
     def __init__(
-        self, model: Model, slots: int, pages: int, twins: int | None = None, snapshots: int = 4
+        self,
+        model: Transformer,
+        slots: int,
+        pages: int,
+        twins: int | None = None,
+        snapshots: int = 4,
     ) -> None:
         self.model = model
         self.slots = slots

@@ -9,7 +9,7 @@ from evalharness.checkpoint.families import read_architecture
 from evalharness.generate.draft_check import ALWAYS
 from evalharness.generate.graphs import GraphRunner
 from evalharness.generate.loop import Loop
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.requests import Request, Sampling
 from evalharness.generate.sequences import Sequence
 from evalharness.generate.weights import load_weights
@@ -53,7 +53,7 @@ def indexes_from_host(name, _, index, value=None):
 def faults_of_decoding(folder, monkeypatch, backend="triton"):
     kernels = fast_kernels(backend, read_architecture(folder), torch.device("cpu"), torch.float32)
     monkeypatch.setattr("triton.runtime.interpreter.InterpretedFunction.run", lambda *_, **__: None)
-    runner, watch = GraphRunner(Model(load_weights(folder, kernels), kernels), 4, 16), Watch()
+    runner, watch = GraphRunner(Transformer(load_weights(folder, kernels), kernels), 4, 16), Watch()
 
     def capture(forward):
         watch.capturing, watch.captures = True, watch.captures + 1

@@ -16,7 +16,7 @@ from evalharness.checkpoint.support import native_gap
 from evalharness.errors import UserError
 from evalharness.generate.backends.choice import make_engine, run_to_end
 from evalharness.generate.loop import Loop
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.parity import logit_error
 from evalharness.generate.requests import Continuation, Request, Sampling
 from evalharness.generate.runner import Runner
@@ -268,7 +268,7 @@ def test_a_whole_model_in_tritons_interpreter(saved, family):
     )
     kernels.speculative, logits = False, []
     sequence = Sequence(0, Request(prompt, 2), kernels.shape.context)
-    runner = Runner(Model(load_weights(folder, kernels), kernels), slots=1, pages=4)
+    runner = Runner(Transformer(load_weights(folder, kernels), kernels), slots=1, pages=4)
     Loop(runner).run([sequence], lambda _, step: logits.append(step))
     exact = reference_logits(folder, prompt, sequence.response)
     assert logit_error(torch.stack(logits), exact) < 1e-4

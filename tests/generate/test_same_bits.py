@@ -13,7 +13,7 @@ from evalharness.generate.draft_budget import CPU_COSTS
 from evalharness.generate.draft_check import ALWAYS
 from evalharness.generate.graphs import CudaRunner, GraphRunner
 from evalharness.generate.loop import Loop
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.requests import Continuation, Request, Sampling
 from evalharness.generate.runner import Runner
 from evalharness.generate.scheduler import Scheduler
@@ -59,7 +59,7 @@ def run(model, work=WORK, *, kind=Runner, slots=8, pages=40, costs=NO_DRAFTS, ru
 
 
 @pytest.fixture(scope="module", params=FAMILIES | OTHER_FAMILIES)
-def model(request, tmp_path_factory) -> Model:
+def model(request, tmp_path_factory) -> Transformer:
     folder = save_random_checkpoint(request.param, tmp_path_factory.mktemp("model"))
     with engine_for(folder, dtype="bfloat16") as engine:
         model = engine.open()

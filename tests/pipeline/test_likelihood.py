@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from evalharness import evaluate
 from evalharness.errors import UserError
 from evalharness.generate.engine import Engine
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.report.comparison import print_comparison
 from evalharness.report.standings import compare_runs
 from evalharness.results.store import Partition
@@ -78,9 +78,9 @@ def test_each_choice_has_the_likelihood_that_transformers_gives_it(run, tiny_lla
 
 
 def test_only_the_choices_logits_are_computed_and_a_batch_of_them_at_a_time(run, monkeypatch):
-    sizes, logits = [], Model.logits
+    sizes, logits = [], Transformer.logits
     monkeypatch.setattr("evalharness.generate.runner.SCORED_ROWS", 1)
-    monkeypatch.setattr(Model, "logits", lambda m, x: sizes.append(len(x)) or logits(m, x))
+    monkeypatch.setattr(Transformer, "logits", lambda m, x: sizes.append(len(x)) or logits(m, x))
     rows = run("batch_size=4").samples
     assert max(sizes) == 4
     assert sum(sizes) == sum(len(f" {one}".encode()) for row in rows for one in row["choices"])

@@ -9,7 +9,7 @@ from evalharness.generate.hardware import choose_dtype
 from evalharness.generate.kernels.cpu.kernels import CpuKernels
 from evalharness.generate.kernels.cpu.vectors import LANES
 from evalharness.generate.loop import Loop
-from evalharness.generate.model import Model
+from evalharness.generate.model import Transformer
 from evalharness.generate.reader import Reader
 from evalharness.generate.requests import Request, Sampling
 from evalharness.generate.runner import Runner
@@ -26,7 +26,9 @@ class Ones(Reader):
 layer = Layer(Attention(1, 1, LANES, 1.0, Rope((1.0,) * (LANES // 2))), Mlp(LANES))
 shape = Architecture((layer,), hidden=LANES, vocab=LANES, context=LANES)
 kernels = CpuKernels(shape, torch.device("cpu"), getattr(torch, choose_dtype("auto", "cpu")))
-runner = Runner(Model(read_weights(Ones(Path(), {}, kernels, None)), kernels), slots=1, pages=4)
+runner = Runner(
+    Transformer(read_weights(Ones(Path(), {}, kernels, None)), kernels), slots=1, pages=4
+)
 samplings = Sampling(), Sampling(1.0), Sampling(1.0, presence_penalty=1.0)
 # They start alike, so that there is a prefix to copy.
 requests = [Request([0, i], 2, sampling=sampling) for i, sampling in enumerate(samplings)]
