@@ -257,15 +257,15 @@ def test_without_room_for_a_copy_transformers_runs_it(run, load, monkeypatch, ca
     assert "no room" in caplog.text
 
 
-def test_hooks_that_our_engine_would_skip_are_named(run, load, caplog):
+def test_hooks_of_the_users_own_are_run(run, load, caplog):
     model = load()
     model.enable_input_require_grads()
-    run(model)
-    assert "hooks" not in caplog.text
+    plain = run(model)
+    assert plain.summary["backend"] == "native"
 
     model.model.norm.register_forward_hook(lambda module, inputs, output: -output)
 
-    assert tokens(run(model)) != tokens(run(model, "model.backend=transformers"))
+    assert tokens(run(model)) != tokens(plain) == tokens(run(model, "model.backend=native"))
     assert "hooks" in caplog.text
 
 

@@ -28,18 +28,18 @@ class BorrowedModel(LocalModel):
             "model.adapter= and model.backend=, or give a checkpoint as model.path=FOLDER.",
         )
         settings = self._settings_for(model, "native")
-        if model.backend != "transformers":
+        if model.backend == "auto" and live.has_own_hooks:
+            log.warning(
+                "The model has forward hooks, so transformers runs it, which is slower. If they "
+                "leave its output alone, set model.backend=native."
+            )
+        elif model.backend != "transformers":
             obstacle = live.native_gap and f"Our engine lacks {live.native_gap}"
             if not (obstacle or live.fits(settings)):
                 obstacle = f"{settings.device} has no room for our engine's copy of the weights"
                 if model.backend == "auto":
                     log.warning("%s, so transformers runs this model, which is slower.", obstacle)
             if not obstacle:
-                if live.has_own_hooks:
-                    log.warning(
-                        "Our engine does not run the model's forward hooks. If they change its "
-                        "output, set model.backend=transformers."
-                    )
                 return settings
             require(model.backend == "auto", f"{obstacle}. Use model.backend=auto.")
         for key, own in {"device": live.device, "dtype": live.dtype}.items():
