@@ -1,5 +1,6 @@
 """Weights as the panels that `matmul` reads: for each 64 outputs, their words side by side."""
 
+import numpy as np
 from numba import int32, prange, uint64
 from numpy import ndarray
 from torch import Tensor
@@ -37,7 +38,7 @@ def _transpose(rows: ndarray, panels: ndarray) -> None:
 
 
 @inlined
-def _bfloat16(code: int, exponent: int) -> int32:
+def _bfloat16(code: int, exponent: int) -> np.int32:
     """The bits of an MXFP4 weight. Magnitudes from 1.0 up are laid out as a float's are."""
     size = int32(code & 7)
     bits = int32(max(int32(exponent - 1), int32(0)) << 7) + int32(size << 6 if size > 1 else 0)
