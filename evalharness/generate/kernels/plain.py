@@ -5,10 +5,10 @@ A twin may reuse a result's memory when it is next called for rows of that width
 """
 
 import math
+import mmap
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -290,10 +290,12 @@ class Kernels:
 
 
 def _untouched_zeros(count: int, dtype: torch.dtype) -> Tensor:
-    """numpy's zeros take memory only once they are written to, and ask for huge pages."""
-    size, alignment = count * dtype.itemsize, 4096
-    raw = np.zeros(size + alignment, np.uint8)
-    return torch.from_numpy(raw[-raw.ctypes.data % alignment :][:size]).view(dtype)
+    """They take memory only once written. numpy's ask for huge pages, slow to touch in a VM."""
+    try:
+        memory = mmap.mmap(-1, count * dtype.itemsize, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError from error
+    return torch.frombuffer(memory, dtype=dtype)
 
 
 def _rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
