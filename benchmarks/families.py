@@ -1,6 +1,6 @@
 """A family's smallest published shape with random weights, beside transformers, in bfloat16.
 
-`python -m benchmarks.families SHAPE`. Gemma 4's takes 10 GB of memory and of temporary disk.
+`python -m benchmarks.families`. Gemma 4's takes 10 GB of memory and of temporary disk.
 """
 
 import argparse
@@ -94,24 +94,19 @@ def timed(generate):
     return tokens, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("--problems", type=int)
-    parser.add_argument("--tokens", type=int, default=64)
-    options = parser.parse_args()
+def compare(shape, problems, new_tokens):
     random = np.random.default_rng(0)
     # As long as GSM8K's questions are in a chat template.
-    lengths = random.integers(60, 160, options.problems or PROBLEMS[options.shape])
+    lengths = random.integers(60, 160, problems or PROBLEMS[shape])
     prompts = [random.integers(100, 10_000, length).tolist() for length in lengths]
     processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with processes, tempfile.TemporaryDirectory() as name:
         folder, rates = Path(name), []
-        processes.submit(save_random, options.shape, folder).result()
+        processes.submit(save_random, shape, folder).result()
         size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
-        print(f"{options.shape}: {size / 1e9:.2f} GB of weights, {len(prompts)} problems")
+        print(f"{shape}: {size / 1e9:.2f} GB of weights, {len(prompts)} problems")
         for side in (ours, transformers):
-            job = processes.submit(side, folder, prompts, options.tokens, choose_device("auto"))
+            job = processes.submit(side, folder, prompts, new_tokens, choose_device("auto"))
             tokens, seconds, peak = job.result()
             rates.append(tokens / seconds)
             memory = f"{peak * 1024 / 1e9:.2f} GB at most"
@@ -120,4 +115,10 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--problems", type=int)
+    parser.add_argument("--tokens", type=int, default=64)
+    options = parser.parse_args()
+    for name in options.shapes:
+        compare(name, options.problems, options.tokens)
