@@ -18,11 +18,14 @@ help: ## List these targets
 
 include rank.mk
 
-install: $(VENV)/installed ## Build .venv with pinned versions
+install: $(VENV)/compiled ## Build .venv with pinned versions
 
 $(VENV)/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) pip install --quiet --constraint requirements.txt --editable '.[dev]'
+	touch $@
+
+$(VENV)/compiled: $(VENV)/installed
 	$(RUN) compileall -q evalharness
 	$(RUN) evalharness.generate.kernels.cpu
 	touch $@
@@ -31,8 +34,9 @@ demo: install ## Evaluate a small real model under three templates, and rank the
 	$(RUN) evalharness -m experiment=demo prompt=plain,boxed,direct runs=runs/demo
 	$(RUN) evalharness.rank registry=runs by=prompt runs=runs/demo
 
-test: lint ## Lint, types and tests
-	$(RUN) pytest -q -n 2 --dist loadfile
+# Each of the two workers has one core, so a second thread would only spin.
+test: lint install ## Lint, types and tests
+	OMP_NUM_THREADS=1 $(RUN) pytest -q -n 2 --dist loadfile
 
 # vLLM's environment comes first, and ours supplies the rest.
 SITE = -c 'import site; print(site.getsitepackages()[0])'
@@ -40,7 +44,7 @@ test-vllm: install .peers/vllm/installed ## Test model.backend=vllm on a real vL
 	PYTHONPATH=$$(.peers/vllm/bin/python $(SITE)):$$($(VENV)/bin/python $(SITE)) \
 		.peers/vllm/bin/python -m pytest -q tests/backends/test_vllm.py
 
-lint: install
+lint: $(VENV)/installed
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy

@@ -1,11 +1,13 @@
 """In bfloat16, a request's logits, tokens and likelihoods depend on nothing but the request."""
 
+import os
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+import numba
 import pytest
 import torch
 
@@ -83,6 +85,17 @@ def assert_same(outcome, alone, start=0):
 
 def test_batches_and_neighbours(model, alone):
     assert_same(run(model), alone)
+
+
+@pytest.mark.skipif(DEVICE != "cpu" or os.cpu_count() < 2, reason="needs two of a CPU's cores")
+def test_two_threads(model, alone, monkeypatch):
+    team, before = model.kernels._team, numba.get_num_threads()
+    monkeypatch.setattr(team, "size", 2)
+    monkeypatch.setattr(team, "resize", lambda: numba.set_num_threads(2))
+    try:
+        assert_same(run(model, costs=ALWAYS), alone)
+    finally:
+        numba.set_num_threads(before)
 
 
 def test_chunked_prefill(model, alone, monkeypatch):
