@@ -1,11 +1,10 @@
 """`python -m evalharness.rank`."""
 
-import gc
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from evalharness.cli.command import Command
-from evalharness.cli.startup import hide_pandas
+from evalharness.cli.startup import start_lean
 from evalharness.errors import UserError
 from evalharness.rank.settings import RankComposer, RankConfig
 
@@ -53,6 +52,5 @@ def main(
         if failure := start(config, argv):
             raise UserError(failure)
 
-    gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
-    hide_pandas()
+    start_lean()
     COMMAND.main(rank, argv=argv)

@@ -1,8 +1,7 @@
 """python -m evalharness.report: compare runs or sweeps."""
 
-import gc
-
 from evalharness.cli.command import Command
+from evalharness.cli.startup import start_lean
 from evalharness.report.settings import ReportConfig
 
 HELP = """
@@ -34,5 +33,5 @@ def report(config: ReportConfig) -> None:
 
 
 def main() -> None:
-    gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
+    start_lean()
     COMMAND.main(report)

@@ -1,5 +1,6 @@
 """A quicker start for the commands that run none of a user's code."""
 
+import gc
 import sys
 from importlib.abc import MetaPathFinder
 
@@ -10,6 +11,7 @@ class _NoPandas(MetaPathFinder):
             raise ModuleNotFoundError(name=name)
 
 
-def hide_pandas() -> None:
-    """pyarrow takes 0.1 s to import it, only to ask whether a list is a Series."""
+def start_lean() -> None:
+    gc.disable()  # The rows live until the process ends, so looking for cycles only costs time.
+    # pyarrow takes 0.1 s to import pandas, only to ask whether a list is a Series.
     sys.meta_path.insert(0, _NoPandas())
