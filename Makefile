@@ -9,7 +9,7 @@ GPU_PYTHON_VERSION ?= 3.12
 TRACES ?= $(or $(EVALHARNESS_SHARED),shared)/datasets/thinking_traces.jsonl
 PYTHONS ?= 3.11 3.12 3.13
 BENCH ?= generation families suite race in_memory interfaces lm_eval instructions code sandbox \
-	backends grading store ranking report
+	judge episodes backends grading store ranking report
 
 .PHONY: help install demo test test-vllm lint format check-installs peers bench wheels gpu-check
 

@@ -1,13 +1,11 @@
 """What the other back ends cost: `python -m benchmarks.backends`."""
 
-import json
-import threading
 import time
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 
+from benchmarks.stub import stub_server
 from evalharness.checkpoint.locate import locate
 from evalharness.config.model import ModelConfig
 from evalharness.generate.backends.choice import make_engine, run_to_end
@@ -41,32 +39,9 @@ def local_engines(folder):
             show(f"{backend}: 32 questions of 4 choices", lambda: run_to_end(engine, choices))
 
 
-class InstantReplies(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = json.dumps({"choices": [{"message": {"content": "4"}, "finish_reason": "stop"}]})
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body.encode())
-
-    do_GET = do_POST
-
-    def log_message(self, *_):
-        pass
-
-
 def client():
-    ThreadingHTTPServer.request_queue_size = 128
-    with ThreadingHTTPServer(("127.0.0.1", 0), InstantReplies) as stub:
-        threading.Thread(target=stub.serve_forever, daemon=True).start()
-        server = ServerEngine(
-            ModelConfig("stub", base_url=f"http://127.0.0.1:{stub.server_port}/v1")
-        )
+    with stub_server(lambda _: "4") as url:
+        server = ServerEngine(ModelConfig("stub", base_url=url))
 
         def ask(count):
             server.submit([TextRequest([{"role": "user", "content": "2+2?"}], 8)] * count)
@@ -79,7 +54,6 @@ def client():
         for count in (200, 2000):
             show(f"openai: {count} requests to a stub that answers at once", lambda n=count: ask(n))
         server.close()
-        stub.shutdown()
 
 
 if __name__ == "__main__":

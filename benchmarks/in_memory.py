@@ -9,14 +9,23 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import peft
 import psutil
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoModelForCausalLM,
+    PreTrainedTokenizerFast,
+    PrinterCallback,
+    Trainer,
+    TrainingArguments,
+)
 
 from benchmarks.lm_eval import CASES, SMALL, agreement, run_peer
 from evalharness import evaluate
+from evalharness.callbacks import EvalCallback
 
 TARGET = 4
 
@@ -47,6 +56,25 @@ def compare(problems: int, scratch: Path, **keys: object) -> None:
     print(f"{peer / ours:.1f}x; the target is {TARGET}x. The same: {same}")
 
 
+def in_a_trainer(model: object, tokenizer: object, scratch: Path) -> None:
+    """The callback, beside the call that it makes."""
+    job = {"limit": 16, "max_new_tokens": 32, "reuse": False}
+    rows = [{"input_ids": [1, 2], "labels": [1, 2]}]
+    settings = TrainingArguments(scratch / "trainer", report_to=[], disable_tqdm=True, use_cpu=True)
+    trainer = Trainer(model, settings, eval_dataset=rows, processing_class=tokenizer)
+    trainer.remove_callback(PrinterCallback)
+
+    def seconds(action: Callable[[], object]) -> float:
+        return statistics.median(timeit.repeat(action, number=1, repeat=3))
+
+    bare = seconds(trainer.evaluate)
+    trainer.add_callback(EvalCallback("dataset=starter", **job))
+    added = seconds(trainer.evaluate) - bare
+    job |= {"model": model, "tokenizer": tokenizer, "runs": scratch, "quiet": True}
+    called = seconds(lambda: evaluate("dataset=starter", **job))
+    print(f"16 problems of 32 tokens: the callback adds {added:.2f} s; evaluate() {called:.2f} s")
+
+
 def main(problems: int = 12) -> None:
     model = AutoModelForCausalLM.from_pretrained(SMALL, dtype="float32")
     tokenizer = PreTrainedTokenizerFast.from_pretrained(SMALL)  # as the peer's
@@ -54,6 +82,7 @@ def main(problems: int = 12) -> None:
         keys = {"tokenizer": tokenizer, "runs": scratch, "quiet": True}
         start_up("default", model=model, **keys)
         start_up("float32", model=model, dtype="float32", **keys)
+        in_a_trainer(model, tokenizer, Path(scratch))
         if problems:
             compare(problems, Path(scratch), model=model, **keys)
         adapted = peft.get_peft_model(model, peft.LoraConfig(r=16, target_modules="all-linear"))

@@ -35,11 +35,15 @@ _PEER = """
 import os, sys, numpy, supabase
 client = supabase.create_client(os.environ["SUPABASE_URL"], os.environ["SUPABASE_ANON_KEY"])
 client.table("benchmarks").select("id,name,duplicate_of").execute()
-for stub in sys.argv[1:]:
+for stub in sys.argv[2:]:
     for row in client.table("models").select("id,name").ilike("name", f"%{stub}%").execute().data:
-        jobs = client.table("sandbox_jobs").select("benchmark_id,metrics,job_status,hf_traces_link")
-        jobs.eq("model_id", row["id"]).execute()
+        client.table("sandbox_jobs").select(sys.argv[1]).eq("model_id", row["id"]).execute()
 """
+_SCORE_COLUMNS = "benchmark_id,metrics,job_status,hf_traces_link"
+# Choosing among a model's runs also takes their settings, errors and dates.
+_RULE_COLUMNS = (
+    f"{_SCORE_COLUMNS},agent_id,n_rep_eval,n_trials,stats,ended_at,config->timeout_multiplier"
+)
 _SNAPSHOT_FLOOR = """
 import json, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).glob("snapshot/*.jsonl"):
@@ -97,12 +101,18 @@ def from_registry(server: LocalServer, case: str, scratch: Path) -> Iterator[lis
     env = {"SUPABASE_URL": server.url, "SUPABASE_ANON_KEY": server.service_key}
     env["SUPABASE_SERVICE_ROLE_KEY"] = server.service_key
     live = rank(scratch, f"stubs=[{','.join(stubs)}]")
-    ours, peer = cost(live, env), cost(python("-c", _PEER, *stubs), env) if models <= 500 else None
-    yield [size, "server", str(ours), f"peer: {peer}" if peer else ""]
+    ours, beside = cost(live, env), ""
+    if models <= 500:
+        peer, with_rules = (
+            cost(python("-c", _PEER, columns, *stubs), env)
+            for columns in (_SCORE_COLUMNS, _RULE_COLUMNS)
+        )
+        beside = f"peer: {peer}; with the rules' columns {with_rules.seconds:.2f} s"
+    yield [size, "server", str(ours), beside]
     if case in ("3", "500"):
         make = ["make", "-sC", str(ROOT), "--old-file=install", "rank", f"VENV={sys.prefix}"]
         make += [f"STUBS={' '.join(stubs)}", f"ARGS=runs={scratch}"]
-        yield [size, "server, make rank", str(cost(make, env)), f"peer: {peer}"]
+        yield [size, "server, make rank", str(cost(make, env)), ""]
     if case == "10,000-jobs":
         with Proxy(server) as proxy:
             runs = len(list(scratch.iterdir()))
