@@ -111,7 +111,7 @@ def _open(config: RankConfig) -> Registry:
     from evalharness.rank.registry.credentials import read_credentials
 
     credentials = read_credentials()
-    # Its client takes 0.3 s to import, so a missing key is named first.
+    # Its client takes 0.15 s to import, so a missing key is named first.
     from evalharness.rank.registry.server import SupabaseRegistry
 
     return SupabaseRegistry(credentials, config.registry)

@@ -9,6 +9,7 @@ from evalharness.core.text import printable
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # An underscore inside a word is never emphasis, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+_PLAIN = re.compile(r"[A-Za-z0-9 .,:/()%-]*")
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NOT_READ_AS_TEXT = re.compile(
     r"\s*[=+\-@＝＋－＠]|[\t\r\n]|[\d\s.,:/%$()-]+(e[+-]?\d+)?$|(true|false)$", re.IGNORECASE
@@ -52,6 +53,8 @@ _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
 
 
 def markdown_text(text: str) -> str:
+    if _PLAIN.fullmatch(text):  # as most cells are, which is several times quicker to see
+        return text
     return _MARKUP.sub(r"\\\g<0>", _CONTROL.sub(" ", text))
 
 

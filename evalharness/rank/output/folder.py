@@ -80,8 +80,9 @@ def _write_audit(path: Path, rows: list[AuditRow]) -> None:
     # Types are stated, so that an empty or all-null column has the same type in every ranking.
     types = {"accuracy": pa.float64(), "kept": pa.bool_()}
     schema = pa.schema(
-        [(one.name, types.get(one.name, pa.string())) for one in dataclasses.fields(AuditRow)],
+        [(name, types.get(name, pa.string())) for name in AuditRow._fields],
         metadata={"format_version": str(FORMAT_VERSION)},
     )
+    columns = [[row[place] for row in rows] for place in range(len(schema))]
     with atomic_path(path) as scratch, scratch.open("wb") as file:  # pyarrow takes a:b for a URI
-        pq.write_table(pa.Table.from_pylist(list(map(vars, rows)), schema), file)
+        pq.write_table(pa.table(columns, schema=schema), file)

@@ -1,7 +1,6 @@
 """Read one `sandbox_jobs` row, in any of the shapes that its writers have used."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ class JobSetting(NamedTuple):
         return f"{self.harness}, n={repeats}, timeout ×{self.multiplier:g}"
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)  # Frozen, it would take three times as long to make.
 class Job:
     id: str
     name: str
@@ -37,7 +36,7 @@ class Job:
     date: datetime | None
     planned: float | None
     completed: float | None
-    errors: Counter[str]
+    errors: dict[str, int]  # by kind
     rewards: dict[str, float]  # by task, where they are known
 
     @property
@@ -83,8 +82,10 @@ def _metrics(metrics: Any) -> Record:
     """A dict, a list of name and value pairs, or a list of dicts: the first value of each name."""
     found: Record = {}
     for entry in map(as_mapping, metrics if isinstance(metrics, list) else [metrics]):
-        named = {str(entry["name"]): entry["value"]} if {"name", "value"} <= entry.keys() else entry
-        found = {name: value for name, value in named.items() if value is not None} | found
+        is_pair = "name" in entry and "value" in entry
+        for name, value in [(str(entry["name"]), entry["value"])] if is_pair else entry.items():
+            if value is not None:
+                found.setdefault(name, value)
     return found
 
 
@@ -96,11 +97,12 @@ def _completed(stats: Record, evals: list[Record]) -> float | None:
     return sum(inner) if inner else None
 
 
-def _errors(evals: list[Record]) -> Counter[str]:
-    errors: Counter[str] = Counter()
+def _errors(evals: list[Record]) -> dict[str, int]:
+    errors: dict[str, int] = {}
     for one in evals:
         for kind, trials in as_mapping(one.get("exception_stats")).items():
-            errors[kind] += len(trials) if isinstance(trials, list) else int(as_number(trials) or 0)
+            count = len(trials) if isinstance(trials, list) else int(as_number(trials) or 0)
+            errors[kind] = errors.get(kind, 0) + count
     return errors
 
 

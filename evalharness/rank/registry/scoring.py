@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -149,6 +149,7 @@ def _shared_rows(pools: Mapping[str, Pool]) -> dict[str, list[str]]:
 
 
 def _audit(stub: str, decisions: dict[Job, Decision], models: dict[str, str]) -> list[AuditRow]:
+    described = cache(str)
     return [
         AuditRow(
             candidate=stub,
@@ -157,7 +158,7 @@ def _audit(stub: str, decisions: dict[Job, Decision], models: dict[str, str]) ->
             job_id=job.id,
             job_name=job.name,
             date=job.date.isoformat(timespec="seconds") if job.date else None,
-            setting=str(job.setting),
+            setting=described(job.setting),
             accuracy=job.accuracy,
             kept=decisions[job].kept,
             rule=decisions[job].rule,

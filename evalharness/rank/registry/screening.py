@@ -88,7 +88,8 @@ def _invalid(job: Job, rules: Rules) -> Decision | None:
 
 
 def _deflated(job: Job, rules: Rules) -> Decision | None:
-    timeouts, trials = sum(job.errors[kind] for kind in SUMMARIZATION), job.planned or job.completed
+    timeouts = sum(job.errors.get(kind, 0) for kind in SUMMARIZATION)
+    trials = job.planned or job.completed
     if trials and timeouts > rules.max_summarization_errors * trials + _SLACK:
         return Decision("summarization", f"{timeouts} summarization time-outs in {trials:g} trials")
     return None

@@ -8,8 +8,7 @@ from multiprocessing.dummy import Pool
 from typing import Any
 
 import httpx
-from postgrest import CountMethod
-from supabase import ClientOptions, create_client
+from postgrest import CountMethod, SyncPostgrestClient
 
 from evalharness.errors import UserError
 from evalharness.rank.registry.credentials import KEYS, URL, Credentials
@@ -53,12 +52,13 @@ class SupabaseRegistry:
     def __init__(self, credentials: Credentials, settings: RegistrySettings) -> None:
         self._credentials, self._settings = credentials, settings
         self._connection = read_only_connection(settings.timeout)
-        options = ClientOptions(
-            httpx_client=self._connection, auto_refresh_token=False, persist_session=False
+        headers = {"Accept": "application/json", "apikey": credentials.key}
+        if credentials.is_bearer_token:
+            headers["Authorization"] = f"Bearer {credentials.key}"
+        # Supabase's client for tables alone. Its other clients would double the import.
+        self._client = SyncPostgrestClient(
+            f"{credentials.url}/rest/v1", headers=headers, http_client=self._connection
         )
-        self._client = create_client(credentials.url, credentials.key, options).postgrest
-        if not credentials.is_bearer_token:
-            del self._client.headers["Authorization"]
         self._closed = False
 
     def close(self) -> None:
