@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalharness.checkpoint.families.granite import ROUTER_RENAME
 from evalharness.checkpoint.families.mistral import MIXTRAL_RENAMES
 from evalharness.checkpoint.files import (
     ADAPTER_WEIGHTS,
@@ -49,7 +50,7 @@ _RENAMES = {
     r"(lora_\w+|modules_to_save|trainable_tokens_delta)\.(?!weight$|bias$)[\w-]+": r"\1",
     r"(lora_magnitude_vector)\.weight$": r"\1",
     r"(base_layer\.)+(?=\w+$)|modules_to_save\.|token_adapter\.": "",
-    **dict(MIXTRAL_RENAMES),  # its names before transformers 5
+    **dict([*MIXTRAL_RENAMES, ROUTER_RENAME]),  # their names in older transformers
 }
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|embed_in|word_embeddings)\.weight$")
 

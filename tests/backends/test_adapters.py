@@ -19,6 +19,7 @@ from evalharness.generate.requests import Continuation
 from evalharness.generate.settings import EngineSettings
 from tests.backends.test_transformers import GROUPED, SMALL, engine_for, save_family
 from tests.generate.models import VOCAB, save_random_checkpoint
+from tests.pins import need_pinned
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice to trainers
 
@@ -151,6 +152,7 @@ def test_a_model_that_also_takes_images(tmp_path, family):
     text = GROUPED | {"vocab_size": VOCAB, "initializer_range": 0.3}
     vision = SMALL | {"intermediate_size": 8, "head_dim": 8}
     if family == "qwen3_5":
+        need_pinned("transformers", "older ones need a recurrent layer")
         text["layer_types"] = ["full_attention"] * 2
         vision = {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 32}
     config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=vision)

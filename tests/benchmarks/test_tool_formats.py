@@ -10,6 +10,7 @@ from evalharness.checkpoint.chat_template import ChatTemplate
 from evalharness.checkpoint.tool_use import shows_tools, with_calls_shown
 from evalharness.core.tool_calls import ToolCall, read_calls, written
 from evalharness.tasks import Response
+from tests.pins import need_pinned
 
 TYPES = {"s": "string", "zip": "string", "n": "integer", "l": "array", "d": "object"}
 PROPERTIES = {name: {"type": kind, "description": "?"} for name, kind in TYPES.items()}
@@ -29,6 +30,7 @@ smollm3""".split()  # noqa: SIM905
 
 
 def template(name):
+    need_pinned("trl", "it holds the published templates")
     folder = Path(find_spec("trl").origin).with_name("chat_templates")
     return ChatTemplate((folder / f"{name}.jinja").read_text(), {"bos_token": "", "eos_token": ""})
 

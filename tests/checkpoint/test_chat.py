@@ -12,6 +12,7 @@ from evalharness.checkpoint.chat import choose_chat_template
 from evalharness.checkpoint.tokenizer import Tokenizer
 from evalharness.config.model import ModelConfig
 from evalharness.errors import UserError
+from tests.pins import need_pinned
 
 ASKED = [{"role": "user", "content": "2+2?"}]
 SYSTEM = [{"role": "system", "content": "Be brief."}]
@@ -20,9 +21,8 @@ LAST = "{{ messages[-1].content }}"
 
 
 def published(name):
-    if not (trl := find_spec("trl")):
-        pytest.skip("TRL is not installed")
-    return Path(trl.origin).parent / "chat_templates" / f"{name}.jinja"
+    need_pinned("trl", "it holds the published templates")
+    return Path(find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja"
 
 
 @pytest.fixture

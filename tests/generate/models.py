@@ -15,6 +15,7 @@ from evalharness.generate.backends.choice import run_to_end
 from evalharness.generate.engine import Engine
 from evalharness.generate.requests import Request, Sampling
 from evalharness.generate.settings import EngineSettings
+from tests.pins import need_pinned
 
 DEVICE = os.environ.get("EVALHARNESS_DEVICE", "cpu")  # `make gpu-check` sets it
 VOCAB = 515  # no multiple of any block
@@ -122,7 +123,27 @@ OTHER_FAMILIES = {
 }
 
 
+# What makes transformers 5.6 no oracle for them.
+OLDER_ORACLES = {
+    "gemma4_unified_text": "older ones lack this family",
+    "gpt_oss": "older ones ignore swiglu_limit",
+    "olmo3": "older ones scale the rope of layers with a window too",
+}
+
+
+class Checkpoints(dict):
+    """A small random checkpoint of each family, saved when it is first asked for."""
+
+    def __init__(self, new_folder):
+        self._new_folder = new_folder
+
+    def __missing__(self, family):
+        return self.setdefault(family, save_random_checkpoint(family, self._new_folder(family)))
+
+
 def save_random_checkpoint(family, folder, **changes):
+    if family in OLDER_ORACLES:
+        need_pinned("transformers", OLDER_ORACLES[family])
     settings = {
         "vocab_size": VOCAB,
         "hidden_size": 192,

@@ -15,6 +15,7 @@ from evalharness.generate.sequences import Sequence
 from evalharness.generate.weights import load_weights
 from tests.generate.backends import fast_kernels
 from tests.generate.models import OTHER_FAMILIES, save_random_checkpoint
+from tests.pins import need_pinned
 
 READS = {"item", "tolist", "numpy", "cpu", "equal", "__bool__", "__int__", "__float__", "__index__"}
 SHAPED_BY_VALUES = {"nonzero", "unique", "masked_select", "bincount", "repeat_interleave"}
@@ -51,6 +52,7 @@ def indexes_from_host(name, _, index, value=None):
 
 
 def faults_of_decoding(folder, monkeypatch, backend="triton"):
+    need_pinned("triton", "its interpreter is patched")
     kernels = fast_kernels(backend, read_architecture(folder), torch.device("cpu"), torch.float32)
     monkeypatch.setattr("triton.runtime.interpreter.InterpretedFunction.run", lambda *_, **__: None)
     runner, watch = GraphRunner(Transformer(load_weights(folder, kernels), kernels), 4, 16), Watch()

@@ -1,6 +1,7 @@
 """Each family, against transformers in float32."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -24,12 +25,13 @@ from evalharness.generate.scheduler import Scheduler
 from evalharness.generate.sequences import NotFinite, Sequence
 from evalharness.generate.settings import EngineSettings
 from evalharness.generate.weights import load_weights
-from tests.backends.test_adapters import assert_matches, train
+from tests.backends.test_adapters import assert_matches, change, train
 from tests.generate.backends import fast_kernels
 from tests.generate.models import (
     DEVICE,
     FAMILIES,
     LLAMA3_ROPE,
+    OLDER_ORACLES,
     OTHER_FAMILIES,
     VOCAB,
     YARN,
@@ -39,20 +41,13 @@ from tests.generate.models import (
     reference_logits,
     save_random_checkpoint,
 )
+from tests.pins import need_pinned
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice to trainers
 
 EVERY_FAMILY = [*FAMILIES, *OTHER_FAMILIES]
 HEADER, *TAILS = random_prompts([150, 30, 37])
 PROMPTS = [*random_prompts([1, 60, 60], seed=1), *(HEADER + tail for tail in TAILS)]
-
-
-@pytest.fixture(scope="module")
-def saved(checkpoints, tmp_path_factory):
-    return checkpoints | {
-        family: save_random_checkpoint(family, tmp_path_factory.mktemp(family))
-        for family in OTHER_FAMILIES
-    }
 
 
 def altered(folder, tmp_path, without=(), **changes):
@@ -79,37 +74,41 @@ def test_every_family_has_a_test_model():
 
 @pytest.mark.parametrize("kernels", ["fast", "plain"])
 @pytest.mark.parametrize("family", EVERY_FAMILY)
-def test_tokens_and_logits_with_shared_prefixes_and_eviction(saved, monkeypatch, family, kernels):
+def test_tokens_and_logits_with_shared_prefixes_and_eviction(
+    checkpoints, monkeypatch, family, kernels
+):
     evictions, evict = [], Scheduler._evict_newest
     monkeypatch.setattr(Scheduler, "_evict_newest", lambda self: evictions.append(evict(self)))
-    assert_equals_transformers(saved[family], PROMPTS, 14, kernels=kernels)
+    assert_equals_transformers(checkpoints[family], PROMPTS, 14, kernels=kernels)
     # Two start with one page to spare, and then each needs another.
-    assert_equals_transformers(saved[family], PROMPTS[1:3], 75, kernels=kernels, cache_tokens=192)
+    assert_equals_transformers(
+        checkpoints[family], PROMPTS[1:3], 75, kernels=kernels, cache_tokens=192
+    )
     assert evictions
 
 
 @pytest.mark.parametrize("family", EVERY_FAMILY)
-def test_likelihoods_on_the_fast_path(saved, family):
-    with engine_for(saved[family]) as engine:
+def test_likelihoods_on_the_fast_path(checkpoints, family):
+    with engine_for(checkpoints[family]) as engine:
         scored = run_to_end(engine, [Continuation(HEADER, tail) for tail in TAILS])
         assert "plain torch" not in (engine.slow_path or "")
     for score, tail in zip(scored, TAILS, strict=True):
-        table = reference_logits(saved[family], HEADER, tail).log_softmax(-1)
+        table = reference_logits(checkpoints[family], HEADER, tail).log_softmax(-1)
         exact = table[range(len(tail)), tail].sum().item()
         assert score.log_probability == pytest.approx(exact, rel=1e-5)
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="a card chooses its drafts by other costs")
 @pytest.mark.parametrize("family", EVERY_FAMILY)
-def test_kept_drafts_have_the_logits_of_transformers(saved, family):
+def test_kept_drafts_have_the_logits_of_transformers(checkpoints, family):
     looping, logits, steps = Sampling(frequency_penalty=-5.0), [], 1
-    with engine_for(saved[family]) as engine:
+    with engine_for(checkpoints[family]) as engine:
         engine.on_logits = lambda _, step: logits.append(step)
         engine.submit([Request(HEADER, 60, sampling=looping)])
         while not (ended := engine.step()):
             steps += 1
     assert steps < 50
-    exact = reference_logits(saved[family], HEADER, ended[0].token_ids)
+    exact = reference_logits(checkpoints[family], HEADER, ended[0].token_ids)
     assert logit_error(torch.stack(logits), exact) < 1e-4
 
 
@@ -124,26 +123,38 @@ def test_kept_drafts_have_the_logits_of_transformers(saved, family):
         ("granitemoe", ["experts.gate_up_proj", "experts.down_proj", "router.weight"]),
     ],
 )
-def test_an_adapter(saved, tmp_path, family, parameters):
+def test_an_adapter(checkpoints, tmp_path, family, parameters):
     model = train(
-        saved[family], tmp_path, target_modules="all-linear", target_parameters=parameters
+        checkpoints[family], tmp_path, target_modules="all-linear", target_parameters=parameters
     )
-    assert_matches(model, saved[family], tmp_path, "native")
+    assert_matches(model, checkpoints[family], tmp_path, "native")
 
 
 @pytest.mark.parametrize("backend", ["native", "transformers"])
-def test_a_model_saved_with_its_adapter_unmerged_is_named(saved, tmp_path, backend):
-    model = train(saved["mistral"], tmp_path / "lora").get_base_model()
-    folder = altered(saved["mistral"], tmp_path)
+def test_an_adapter_from_when_granites_router_was_a_layer(checkpoints, tmp_path, backend):
+    """As "all-linear" saves it under transformers 5.6."""
+    base, path = checkpoints["granitemoe"], tmp_path / "adapter_model.safetensors"
+    model = train(base, tmp_path, target_modules="all-linear", target_parameters=["router.weight"])
+    older = {re.sub(r"router\.(?=lora)", "router.layer.", k): v for k, v in load_file(path).items()}
+    assert any("router.layer.lora_A" in name for name in older)
+    save_file(older, path)
+    change(tmp_path, target_parameters=None)
+    assert_matches(model, base, tmp_path, backend)
+
+
+@pytest.mark.parametrize("backend", ["native", "transformers"])
+def test_a_model_saved_with_its_adapter_unmerged_is_named(checkpoints, tmp_path, backend):
+    model = train(checkpoints["mistral"], tmp_path / "lora").get_base_model()
+    folder = altered(checkpoints["mistral"], tmp_path)
     save_file(model.state_dict(), folder / "model.safetensors", {"format": "pt"})
     with pytest.raises(UserError, match="LoRA layers unmerged"):
         make_engine(folder, EngineSettings(backend=backend)).open()
 
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "granitemoe", "mixtral"])
-def test_experts_as_a_state_dict_has_them(saved, tmp_path, family):
-    model = transformers.AutoModelForCausalLM.from_pretrained(saved[family])
-    folder = altered(saved[family], tmp_path, norm_topk_prob=True)
+def test_experts_as_a_state_dict_has_them(checkpoints, tmp_path, family):
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoints[family])
+    folder = altered(checkpoints[family], tmp_path, norm_topk_prob=True)
     state = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     save_file(state, folder / "model.safetensors", {"format": "pt"})
     assert_equals_transformers(folder)
@@ -163,8 +174,8 @@ def test_a_row_has_the_same_bits_in_any_batch(tmp_path, monkeypatch, family):
 
 
 @pytest.mark.parametrize("family", ["granitemoe", "gpt_oss"])
-def test_experts_in_bfloat16_err_about_as_much_as_in_transformers(saved, family):
-    assert_errs_as_transformers_does(saved[family])
+def test_experts_in_bfloat16_err_about_as_much_as_in_transformers(checkpoints, family):
+    assert_errs_as_transformers_does(checkpoints[family])
 
 
 def assert_errs_as_transformers_does(folder):
@@ -177,9 +188,9 @@ def assert_errs_as_transformers_does(folder):
     assert errors[0] <= 1.3 * errors[1]
 
 
-def test_a_router_that_gives_nan_gives_no_score(saved, tmp_path):
-    path = altered(saved["granitemoe"], tmp_path) / "model.safetensors"
-    weights = load_file(saved["granitemoe"] / path.name)
+def test_a_router_that_gives_nan_gives_no_score(checkpoints, tmp_path):
+    path = altered(checkpoints["granitemoe"], tmp_path) / "model.safetensors"
+    weights = load_file(checkpoints["granitemoe"] / path.name)
     save_file({k: v * torch.nan if "router" in k else v for k, v in weights.items()}, path)
     with pytest.raises(NotFinite):
         generate(path.parent, [Request([1, 2], 2)])
@@ -220,9 +231,9 @@ def test_yarn_also_lengthens_the_context(checkpoints, tmp_path, changes):
         ),
     ],
 )
-def test_configs_as_transformers_4_wrote_them(saved, tmp_path, family, without, changes):
+def test_configs_as_transformers_4_wrote_them(checkpoints, tmp_path, family, without, changes):
     without = ["rope_parameters", *without]
-    assert_equals_transformers(altered(saved[family], tmp_path, without, **changes))
+    assert_equals_transformers(altered(checkpoints[family], tmp_path, without, **changes))
 
 
 SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
@@ -250,6 +261,8 @@ TOWER = SIZES | {"num_attention_heads": 1}
     ],
 )
 def test_the_text_side_of_a_model_with_images_or_sound(tmp_path, family, others):
+    if why := OLDER_ORACLES.get(f"{family}_text"):
+        need_pinned("transformers", why)
     text = SIZES | OTHER_FAMILIES[f"{family}_text"] | {"vocab_size": VOCAB, "pad_token_id": 0}
     text |= {"initializer_range": 0.1}
     config = transformers.AutoConfig.for_model(family, text_config=text, **others)
@@ -261,8 +274,8 @@ def test_the_text_side_of_a_model_with_images_or_sound(tmp_path, family, others)
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="a card runs them in every other test")
 @pytest.mark.parametrize("family", ["gemma4_text", "gpt_oss"])
-def test_a_whole_model_in_tritons_interpreter(saved, family):
-    folder, prompt = saved[family], HEADER[:5]
+def test_a_whole_model_in_tritons_interpreter(checkpoints, family):
+    folder, prompt = checkpoints[family], HEADER[:5]
     kernels = fast_kernels(
         "triton", families.read_architecture(folder), torch.device("cpu"), torch.float32
     )
@@ -290,8 +303,8 @@ def test_gemma_4_as_it_was_published(tmp_path):
 
 @pytest.mark.parametrize("kernels", ["fast", "plain"])
 @pytest.mark.parametrize("family", ["gemma4_text", "gpt_oss", "granitemoe"])
-def test_a_loaded_model_outlives_its_file(saved, tmp_path, family, kernels):
-    folder, request = altered(saved[family], tmp_path), Continuation(HEADER[:9], TAILS[0])
+def test_a_loaded_model_outlives_its_file(checkpoints, tmp_path, family, kernels):
+    folder, request = altered(checkpoints[family], tmp_path), Continuation(HEADER[:9], TAILS[0])
     path = folder / "model.safetensors"
     with engine_for(folder, kernels=kernels) as engine:
         [before] = run_to_end(engine, [request])
@@ -323,8 +336,8 @@ def test_a_loaded_model_outlives_its_file(saved, tmp_path, family, kernels):
         ("smollm3", {"layer_types": ["sliding_attention"] * 2}, "layer_types=sliding_attention"),
     ],
 )
-def test_a_setting_that_we_lack_goes_to_transformers(saved, tmp_path, family, changes, gap):
-    assert native_gap(altered(saved[family], tmp_path, **changes)) == gap
+def test_a_setting_that_we_lack_goes_to_transformers(checkpoints, tmp_path, family, changes, gap):
+    assert native_gap(altered(checkpoints[family], tmp_path, **changes)) == gap
 
 
 @pytest.mark.parametrize(
@@ -337,15 +350,17 @@ def test_a_setting_that_we_lack_goes_to_transformers(saved, tmp_path, family, ch
         ("olmo3", {"layer_types": ["full_attention"]}, "one for each layer"),
     ],
 )
-def test_a_malformed_setting_is_named(saved, tmp_path, family, changes, message):
+def test_a_malformed_setting_is_named(checkpoints, tmp_path, family, changes, message):
     with pytest.raises(UserError, match=message):
-        native_gap(altered(saved[family], tmp_path, **changes))
+        native_gap(altered(checkpoints[family], tmp_path, **changes))
 
 
-def test_choosing_the_back_end_imports_no_torch(saved):
+def test_choosing_the_back_end_imports_no_torch(checkpoints):
     program = (
         "import pathlib, sys; from evalharness.checkpoint.support import native_gap;"
         "print(native_gap(pathlib.Path(sys.argv[1])), 'torch' in sys.modules)"
     )
-    printed = subprocess.check_output([sys.executable, "-c", program, saved["olmo3"]], text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, checkpoints["olmo3"]], text=True
+    )
     assert printed.split() == ["None", "False"]

@@ -29,6 +29,7 @@ from tests.generate.models import (
     random_prompts,
     save_random_checkpoint,
 )
+from tests.pins import need_pinned
 
 
 class ReplayingRunner(GraphRunner):
@@ -337,7 +338,7 @@ def test_the_older_kernels_pass_the_check(tiny, monkeypatch):
     ],
 )
 def test_every_kernel_compiles_for_real_cards(capability, shared, dtype, layer):
-    pytest.importorskip("triton", reason="Triton has no build for this system")
+    need_pinned("triton", "the tiles are sized for its registers and shared memory")
     command = [
         sys.executable,
         "-m",

@@ -28,7 +28,6 @@ from tests.generate.models import (
     generate,
     random_prompts,
     reference,
-    save_random_checkpoint,
 )
 from tests.generate.test_families import HEADER, TAILS, altered, assert_equals_transformers
 from tests.generate.test_gpu_path_on_cpu import gpu_path, slow_path_with  # noqa: F401 (a fixture)
@@ -37,14 +36,6 @@ from tests.generate.trees import with_trees
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice to trainers
 
 MIXER = DeltaNet(key_heads=1, value_heads=2, key_dim=64, value_dim=128, taps=4)
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    return {
-        family: save_random_checkpoint(family, tmp_path_factory.mktemp(family))
-        for family in ("qwen3_5_text", "olmo3", "mistral")
-    }
 
 
 class Rule:
@@ -105,28 +96,28 @@ def test_a_tree_and_its_accepted_path_have_the_bits_of_a_prompt(backend):
 
 
 @pytest.mark.parametrize("family", ["qwen3_5_text", "olmo3"])
-def test_later_turns_have_the_bits_of_a_new_prompt(saved, family):
+def test_later_turns_have_the_bits_of_a_new_prompt(checkpoints, family):
     prompt, turns, fresh = HEADER, [], []
-    with engine_for(saved[family], dtype="bfloat16") as engine:
+    with engine_for(checkpoints[family], dtype="bfloat16") as engine:
         engine.on_logits = lambda _, logits: turns.append(logits)
         for tail in TAILS * 2:
             request = Request(prompt, 12, expects_turn=True)
             [completion] = run_to_end(engine, [request])
-            generate(saved[family], [request], logits=fresh, dtype="bfloat16")
+            generate(checkpoints[family], [request], logits=fresh, dtype="bfloat16")
             prompt = (*prompt, *completion.token_ids, *tail)
     assert torch.equal(torch.stack(turns), torch.cat(fresh))
 
 
 @pytest.mark.parametrize("kernels", ["fast", "plain"])
 @pytest.mark.parametrize("family", ["mistral", "olmo3"])
-def test_a_long_row_fits_a_cache_that_could_not_hold_it_whole(saved, family, kernels):
+def test_a_long_row_fits_a_cache_that_could_not_hold_it_whole(checkpoints, family, kernels):
     prompts = random_prompts([700])
-    assert_equals_transformers(saved[family], prompts, 140, kernels=kernels, cache_tokens=576)
+    assert_equals_transformers(checkpoints[family], prompts, 140, kernels=kernels, cache_tokens=576)
 
 
-def test_the_full_layers_still_limit_a_row(saved):
+def test_the_full_layers_still_limit_a_row(checkpoints):
     with pytest.raises(UserError, match="may reach 1,001 tokens"):
-        generate(saved["olmo3"], [Request([1] * 1000, 1)], cache_tokens=576)
+        generate(checkpoints["olmo3"], [Request([1] * 1000, 1)], cache_tokens=576)
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_moe"])
@@ -151,22 +142,22 @@ def test_the_text_side_of_a_published_checkpoint(tmp_path, family):
     assert_matches(model, folder, tmp_path / "lora", "native")
 
 
-def test_names_as_transformers_5_5_saved_them(saved, tmp_path):
-    folder, requests = altered(saved["qwen3_5_text"], tmp_path), [Request(HEADER, 5)]
+def test_names_as_transformers_5_5_saved_them(checkpoints, tmp_path):
+    folder, requests = altered(checkpoints["qwen3_5_text"], tmp_path), [Request(HEADER, 5)]
     weights = load_file(folder / "model.safetensors") | {"model.visual.weight": torch.ones(2)}
     nested = "model." + "language_model." * 3
     weights = {name.replace("model.", nested): each.clone() for name, each in weights.items()}
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    assert generate(folder, requests) == generate(saved["qwen3_5_text"], requests)
+    assert generate(folder, requests) == generate(checkpoints["qwen3_5_text"], requests)
 
 
 @pytest.mark.parametrize("family", ["qwen3_5_text", "olmo3"])
-def test_padded_buckets_and_lookahead(saved, gpu_path, family):  # noqa: F811
+def test_padded_buckets_and_lookahead(checkpoints, gpu_path, family):  # noqa: F811
     prompts = [HEADER[:60], HEADER[:60], HEADER[:40] + TAILS[0], TAILS[1], HEADER]
-    assert_equals_transformers(saved[family], prompts, 70, kernels="plain", cache_tokens=576)
+    assert_equals_transformers(checkpoints[family], prompts, 70, kernels="plain", cache_tokens=576)
 
 
-def test_the_first_use_check_finds_a_wrong_snapshot(saved, gpu_path, monkeypatch):  # noqa: F811
+def test_the_first_use_check_finds_a_wrong_snapshot(checkpoints, gpu_path, monkeypatch):  # noqa: F811
     class Faulty(Kernels):
         def delta_rule(self, shape, x, weights, updates, states):
             table = updates.table.clone()
@@ -174,7 +165,7 @@ def test_the_first_use_check_finds_a_wrong_snapshot(saved, gpu_path, monkeypatch
             return super().delta_rule(shape, x, weights, updates._replace(table=table), states)
 
     monkeypatch.setattr(parity, "PROMPT_LENGTHS", (20, 30))
-    assert "logits that differ" in slow_path_with(Faulty, saved["qwen3_5_text"], monkeypatch)
+    assert "logits that differ" in slow_path_with(Faulty, checkpoints["qwen3_5_text"], monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +178,8 @@ def test_the_first_use_check_finds_a_wrong_snapshot(saved, gpu_path, monkeypatch
         {"hidden_act": "gelu"},
     ],
 )
-def test_a_setting_that_we_lack_goes_to_transformers(saved, tmp_path, changes):
+def test_a_setting_that_we_lack_goes_to_transformers(checkpoints, tmp_path, changes):
     [(name, value)] = changes.items()
-    assert native_gap(altered(saved["qwen3_5_text"], tmp_path, **changes)) == f"{name}={value}"
+    assert (
+        native_gap(altered(checkpoints["qwen3_5_text"], tmp_path, **changes)) == f"{name}={value}"
+    )

@@ -15,6 +15,7 @@ from evalharness.errors import UserError
 from evalharness.generate.parity import logit_error
 from evalharness.generate.requests import Request
 from tests.generate.models import generate, random_prompts, reference_logits, save_random_checkpoint
+from tests.pins import need_pinned
 
 [PROMPT] = random_prompts([30])
 BLOCKS = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
@@ -84,6 +85,7 @@ def test_fp8_weights_are_multiplied_by_their_scales(base, tmp_path, quantisation
 
 
 def test_fp8_as_transformers_dequantises_it(base, tmp_path):
+    need_pinned("transformers", "older ones leave experts in FP8")
     saved, _ = in_fp8(load_file(base / "model.safetensors"), "_scale_inv", (32, 64))
     folder = save(base, tmp_path, saved, BLOCKS | {"weight_block_size": [32, 64]})
     assert_same_logits(folder, folder)

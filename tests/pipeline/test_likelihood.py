@@ -71,10 +71,8 @@ def test_each_choice_has_the_likelihood_that_transformers_gives_it(run, tiny_lla
     }
     assert summary["accuracy"] == right["acc"] / 18
     assert (summary["scoring"], summary["backend"]) == ("likelihood", backend)
-    assert (
-        pq.read_table(result.folder / "samples.parquet").to_pylist(maps_as_pydicts="strict")
-        == result.samples
-    )
+    rows = pq.read_table(result.folder / "samples.parquet").to_pylist()
+    assert [row | {"metrics": dict(row["metrics"])} for row in rows] == result.samples
 
 
 def test_only_the_choices_logits_are_computed_and_a_batch_of_them_at_a_time(run, monkeypatch):

@@ -49,10 +49,12 @@ def test_each_row_is_what_transformers_generates_and_the_grader_says(run, tiny_l
 def test_the_folder_holds_the_same_rows_twice_in_the_inputs_order(run):
     result = run("samples=2", "temperature=1", "limit=10")
     lines = (result.folder / "samples.jsonl").read_text(encoding="utf-8").split("\n")[:-1]
-    table = pq.read_table(result.folder / "samples.parquet")
-    assert table.to_pylist(maps_as_pydicts="strict") == result.samples
-    without_ids = table.drop_columns("response_token_ids").to_pylist(maps_as_pydicts="strict")
-    assert without_ids == list(map(json.loads, lines))
+    rows = pq.read_table(result.folder / "samples.parquet").to_pylist()
+    rows = [row | {"metrics": dict(row["metrics"])} for row in rows]
+    assert rows == result.samples
+    for row in rows:
+        del row["response_token_ids"]
+    assert rows == list(map(json.loads, lines))
     assert [(row["id"], row["sample"], row["level"]) for row in result.samples] == [
         (str(n), sample, n % 3) for n in range(10) for sample in range(2)
     ]

@@ -6,10 +6,11 @@ from evalharness.checkpoint.architecture import Architecture, Experts, Layer, Ml
 from evalharness.checkpoint.families import parts
 from evalharness.checkpoint.families.config import Config
 
+ROUTER_RENAME = (r"router\.layer\.", "router.")
 _RENAMES = (
     (r"input_linear\.weight$", "experts.gate_up_proj"),
     (r"output_linear\.weight$", "experts.down_proj"),
-    (r"router\.layer\.", "router."),
+    ROUTER_RENAME,
 )
 
 

@@ -173,9 +173,10 @@ def rotate_and_store(
     a, b = first, second
     if qk_norm is not None:
         scale = tl.rsqrt(tl.sum(a * a + b * b, 1, keep_dims=True) / DIM + EPS)
-        weight = (
-            qk_norm + tl.where(is_query, 0, tl.where(is_value & VALUE_NORM, 2 * DIM, DIM)) + channel
-        )
+        row = tl.where(is_query, 0, 1)
+        if VALUE_NORM:
+            row = tl.where(is_value, 2, row)
+        weight = qk_norm + row * DIM + channel
         a = a * scale * tl.load(weight).to(tl.float32)
         b = b * scale * tl.load(weight + DIM // 2).to(tl.float32)
     if VALUE_NORM:
