@@ -42,10 +42,10 @@ class _MappedFile:
 
     def read(self, name: str) -> Tensor:
         with _reading(self._path):
-            if self._bytes_read > MOST_MAPPED:
-                self._map()
             tensor: Tensor = self._file.get_tensor(name)
-        self._bytes_read += tensor.nbytes
+            self._bytes_read += tensor.nbytes
+            if self._bytes_read > MOST_MAPPED:  # The old mapping then ends with its last tensor.
+                self._map()
         return tensor
 
     def close(self) -> None:

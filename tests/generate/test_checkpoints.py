@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from huggingface_hub import snapshot_download
@@ -165,3 +167,18 @@ def test_a_cap_ends_at_the_context_and_a_longer_prompt_is_refused(altered):
 def test_cuda_without_a_gpu_never_falls_back():
     with pytest.raises(UserError, match="device=cpu"):
         hardware.choose_device("cuda")
+
+
+def test_a_large_tensor_leaves_memory_with_its_last_use(tmp_path, monkeypatch):
+    """Even if nothing more is read from its file, as with a shard of one embedding."""
+    monkeypatch.setattr(saved, "MOST_MAPPED", 2**20)
+    save_file({"table": torch.ones(2**22)}, path := tmp_path / "shard.safetensors")
+
+    def resident():
+        return sum(one.rss for one in psutil.Process().memory_maps() if one.path == str(path))
+
+    with ExitStack() as files:
+        table = saved.open_tensors([path], files)["table"]()
+        assert table.sum() == 2**22 and resident() >= table.nbytes
+        del table
+        assert resident() < 2**22
