@@ -19,10 +19,14 @@ _ORIGINALS = """
 """
 
 _MENDS = {
-    # HumanEval/32: any root will do.
+    # HumanEval/32: any root will do. Not with `sum`, whose rounding from Python 3.12 on fails the
+    # dataset's own roots.
     "find_zero": """
 def accepts(root, _, coefficients):
-    return abs(_poly(coefficients, root)) <= 1e-4
+    value = 0
+    for power, coefficient in enumerate(coefficients):
+        value += coefficient * math.pow(root, power)
+    return abs(value) <= 1e-4
 """,
     # HumanEval/15 and /139 work out each expected value afresh, which takes seconds.
     "string_sequence": """
