@@ -13,6 +13,7 @@ import re
 import signal
 import sys
 import textwrap
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,6 +124,7 @@ def is_several(cells: Sequence[Cell[T]]) -> bool:
 
 def exit_with(work: Callable[[], int | None]) -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
+    sys.unraisablehook = _keep_interrupts
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale has a ± sign.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -187,3 +189,11 @@ class _Terminated(KeyboardInterrupt):
 def _terminate(_number: int, _frame: object) -> NoReturn:
     """Unwind, so that workers are stopped and files are closed."""
     raise _Terminated
+
+
+def _keep_interrupts(ignored: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception in a finalizer, even Ctrl-C's. The signal then comes again."""
+    if not isinstance(ignored.exc_value, KeyboardInterrupt):
+        return sys.__unraisablehook__(ignored)
+    number = signal.SIGTERM if ignored.exc_type is _Terminated else signal.SIGINT
+    threading.Timer(0.01, os.kill, (os.getpid(), number)).start()

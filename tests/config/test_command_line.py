@@ -1,6 +1,7 @@
 """Arguments, help and errors, from a shell and from Python."""
 
 import signal
+import subprocess
 import sys
 from importlib import metadata
 
@@ -130,3 +131,23 @@ def test_another_hydra_app_keeps_its_state(tmp_path):
         assert hydra.compose("train").lr == 3
     COMMAND.compose([])
     assert not GlobalHydra.instance().is_initialized()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_lands_in_a_finalizer_still_stops_the_command(number):
+    program = f"""
+import signal, time
+from evalharness.cli.command import exit_with
+class Finalized:
+    def __del__(self):
+        signal.raise_signal({number})
+def work():
+    Finalized()
+    time.sleep(20)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+exit_with(work)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    assert done.returncode == 128 + number
+    assert "Traceback" not in done.stderr
