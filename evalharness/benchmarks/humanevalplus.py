@@ -19,14 +19,13 @@ _ORIGINALS = """
 """
 
 _MENDS = {
-    # HumanEval/32: any root will do. Not with `sum`, whose rounding from Python 3.12 on fails the
-    # dataset's own roots.
+    # HumanEval/32: any root will do. From Python 3.12 on, `sum` rounds otherwise than it did for
+    # the makers, and even their solution would miss seven of its roots.
     "find_zero": """
+import builtins, functools, operator
+builtins.sum = lambda values, start=0: functools.reduce(operator.add, values, start)
 def accepts(root, _, coefficients):
-    value = 0
-    for power, coefficient in enumerate(coefficients):
-        value += coefficient * math.pow(root, power)
-    return abs(value) <= 1e-4
+    return abs(_poly(coefficients, root)) <= 1e-4
 """,
     # HumanEval/15 and /139 work out each expected value afresh, which takes seconds.
     "string_sequence": """

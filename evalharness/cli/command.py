@@ -193,7 +193,8 @@ def _terminate(_number: int, _frame: object) -> NoReturn:
 
 def _keep_interrupts(ignored: "sys.UnraisableHookArgs") -> None:
     """Python drops an exception in a finalizer, even Ctrl-C's. The signal then comes again."""
-    if not isinstance(ignored.exc_value, KeyboardInterrupt):
-        return sys.__unraisablehook__(ignored)
-    number = signal.SIGTERM if ignored.exc_type is _Terminated else signal.SIGINT
-    threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+    if isinstance(ignored.exc_value, KeyboardInterrupt):
+        number = signal.SIGTERM if ignored.exc_type is _Terminated else signal.SIGINT
+        threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+    else:
+        sys.__unraisablehook__(ignored)
