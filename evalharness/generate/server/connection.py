@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
-import openai
+import httpx2
 
 from evalharness.errors import UserError
 from evalharness.generate.server.errors import Failure, error_text
@@ -27,7 +27,6 @@ RATE_LIMIT_SECONDS = (
     180.0  # A limit that lets nothing through for so long is not one by the minute.
 )
 
-_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
@@ -41,22 +40,18 @@ class Connection:
         self._awaited = 0  # requests that the server has now
         self._limited_since = math.inf
         self._warned = False
-        self._api = openai.AsyncOpenAI(
-            base_url=base_url,
-            api_key="set by _own_headers",
-            # The client would retry each request by itself, and time each byte by itself.
-            max_retries=0,
-            timeout=openai.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=openai.DefaultAsyncHttpxClient(
-                event_hooks={"request": [self._own_headers]},
-                follow_redirects=False,
-                # A proxy has another loopback.
-                trust_env=urlsplit(base_url).hostname not in _LOOPBACK,
-            ),
+        self._http = httpx2.AsyncClient(
+            headers={"Accept": "application/json"},
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+            follow_redirects=False,  # The key would go along.
+            trust_env=urlsplit(base_url).hostname not in _LOOPBACK,  # A proxy has another loopback.
         )
+        if key:
+            self._http.headers["Authorization"] = f"Bearer {key}"
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._http.aclose()
 
     async def models(self) -> Any:
         """None where the server, or the key, lists none. Stops the run if nothing is there."""
@@ -119,24 +114,23 @@ class Connection:
         status, problem, headers = None, None, None
         self._awaited += 1
         try:
+            # Not built by the client, whose cookies could tie all requests to one replica.
+            method = "GET" if body is None else "POST"
+            request = httpx2.Request(method, url, headers=self._http.headers, json=body)
             with anyio.fail_after(seconds):  # Gateways send blanks while they wait.
-                if body is None:
-                    data = await self._api.get(url, cast_to=bytes)
-                else:
-                    data = await self._api.post(url, body=body, cast_to=bytes)
-            reply = json.loads(data)
+                response = await self._http.send(request)
+            reply = json.loads(response.raise_for_status().content)
             if not (isinstance(reply, dict) and (problem := reply.get("error"))):
                 return reply
             # OpenRouter sends its status line before it knows how the request ends.
             code = problem.get("code") if isinstance(problem, dict) else None
             status = code if isinstance(code, int) and 400 <= code < 600 else 200
-        except openai.APIStatusError as error:
-            status, headers = error.status_code, error.response.headers
-            problem = error.body or error.message
-        except (openai.APITimeoutError, TimeoutError):
+        except httpx2.HTTPStatusError:
+            status, headers, problem = response.status_code, response.headers, _problem(response)
+        except (httpx2.TimeoutException, TimeoutError):
             problem = "timed out"
-        except openai.APIError as error:
-            problem = str(error.__cause__ or "") or str(error)
+        except (httpx2.HTTPError, OSError) as error:
+            problem = str(error) or "the connection failed"
         except UnicodeEncodeError:
             status, problem = 200, "the prompt holds half of a surrogate pair"
         except ValueError:
@@ -147,13 +141,6 @@ class Connection:
         text = error_text(problem, self.key)
         cause = f"HTTP {status}: {text}" if status and status != 200 else text
         raise Failure(cause, status, str(problem), _retry_after(headers or {}))
-
-    async def _own_headers(self, request: Any) -> None:
-        """The client adds keys and account ids from OPENAI_* variables, whatever the address."""
-        for name in set(request.headers) - _HEADERS:
-            del request.headers[name]
-        if self.key:
-            request.headers["Authorization"] = f"Bearer {self.key}"
 
 
 class _Pace:
@@ -177,6 +164,14 @@ class _Pace:
     def slow_down(self, refused_gap: float, not_before: float) -> None:
         self._gap = min(max(self._gap, 2 * refused_gap, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
         self._next_turn = max(self._next_turn, time.monotonic() + self._gap, not_before)
+
+
+def _problem(response: httpx2.Response) -> object:
+    try:
+        said = json.loads(response.content)
+    except ValueError:
+        said = response.text.strip()
+    return (said.get("error", said) if isinstance(said, dict) else said) or "no reason given"
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -40,9 +40,7 @@ class ServerEngine:
         require(
             model.concurrency >= 1, f"model.concurrency must be 1 or more, not {model.concurrency}."
         )
-        require(
-            find_spec("openai"), f"A server needs the openai client: {install_command('openai')}."
-        )
+        require(find_spec("httpx2"), f"A server needs an HTTP client: {install_command('openai')}.")
         require(
             not model.chat_template,
             "A server applies its own chat template, so it takes no model.chat_template. Give the "
