@@ -284,3 +284,14 @@ def test_scoring_may_feed_the_whole_context(tiny_llama, tmp_path, backend):
         with pytest.raises(UserError, match="takes 1 to 64"):
             engine.submit([Continuation([1, 1], targets)])
     assert score.log_probability == pytest.approx(likelihood(folder, [1], targets), abs=1e-3)
+
+
+@pytest.mark.parametrize("work", [lambda ids: Request(ids, 2), lambda ids: Continuation(ids, [1])])
+def test_the_head_is_not_repeated_for_each_row(gpt2, work):
+    """Which took 13 GB for 32 rows of a 1B model."""
+    with engine_for(gpt2) as engine, torch.profiler.profile(record_shapes=True) as profile:
+        run_to_end(engine, [work([row + 1] * 9) for row in range(5)])
+
+    shapes = [shape for event in profile.events() for shape in event.input_shapes]
+    assert [32, VOCAB] in shapes
+    assert [5, 32, VOCAB] not in shapes

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections import abc
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 import numpy as np
@@ -54,16 +55,18 @@ class PaddedModel:
             tokens = loop.parent.switch(logits)
             return torch.full_like(logits, -math.inf).scatter_(1, tokens.clamp(min=0)[:, None], 0)
 
-        loop: Any = greenlet(
-            lambda _: self._model.generate(
-                ids,
-                attention_mask=mask,
-                max_new_tokens=steps,
-                do_sample=False,
-                use_cache=True,
-                logits_processor=transformers.LogitsProcessorList([force_ours]),
-            )
-        )
+        def generate(_: object) -> None:
+            with self._one_product_in_head():
+                self._model.generate(
+                    ids,
+                    attention_mask=mask,
+                    max_new_tokens=steps,
+                    do_sample=False,
+                    use_cache=True,
+                    logits_processor=transformers.LogitsProcessorList([force_ours]),
+                )
+
+        loop: Any = greenlet(generate)
         tokens = None
         try:
             for _ in range(steps):
@@ -139,7 +142,17 @@ class PaddedModel:
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         optional = {"position_ids": positions, "logits_to_keep": kept}
         arguments |= {name: value for name, value in optional.items() if name in self._accepted}
-        return self._model(input_ids=ids, attention_mask=mask, **arguments)
+        with self._one_product_in_head():
+            return self._model(input_ids=ids, attention_mask=mask, **arguments)
+
+    def _one_product_in_head(self) -> AbstractContextManager[object]:
+        """For a slice of the states and a frozen weight, torch copies that weight for each row."""
+        head = self._model.get_output_embeddings()
+        if head is None:
+            return nullcontext()
+        return head.register_forward_pre_hook(
+            lambda _, inputs: tuple(states.contiguous() for states in inputs)
+        )
 
     def _pad(self, token_ids: abc.Sequence[abc.Sequence[int]], side: str) -> tuple[Tensor, Tensor]:
         tensors = [torch.tensor(tokens) for tokens in token_ids]
