@@ -59,9 +59,9 @@ def cost(keys: list[str], scratch: Path) -> Iterator[Result]:
     def timed(owner: Any, name: str) -> Any:
         function = getattr(owner, name)
 
-        def wrapper(*arguments: Any) -> Any:
+        def wrapper(*arguments: Any, **options: Any) -> Any:
             started = time.perf_counter()
-            result = function(*arguments)
+            result = function(*arguments, **options)
             spent.append(time.perf_counter() - started)
             return result
 
