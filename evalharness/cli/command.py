@@ -6,7 +6,9 @@ COMMAND.compose(["input=José.csv"])            # the same config, from Python
 """
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import os
 import re
@@ -125,6 +127,7 @@ def is_several(cells: Sequence[Cell[T]]) -> bool:
 def exit_with(work: Callable[[], int | None]) -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     sys.unraisablehook = _keep_interrupts
+    atexit.register(gc.freeze)  # Exit would otherwise walk every object again.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale has a ± sign.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

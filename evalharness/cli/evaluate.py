@@ -1,6 +1,5 @@
 """python -m evalharness"""
 
-import gc
 import glob
 import re
 from collections.abc import Mapping
@@ -101,7 +100,4 @@ def run_many(cells: list[Cell[EvaluateConfig]], launcher: Mapping[str, str] | No
 
 def main() -> None:
     collect_rarely()
-    try:
-        COMMAND.main(run_one, run_many)
-    finally:
-        gc.freeze()  # Exit would otherwise collect once more.
+    COMMAND.main(run_one, run_many)
