@@ -59,7 +59,9 @@ def pack_samples(entries: Sequence[Entry], facets: Sequence[str]) -> Packed:
     if (chunks := _pack(_chunks(entries, typesetter), MAX_CHARACTERS)) is None:
         allowance = _allowance([len(text) for texts in _chunks(entries) for text in texts])
         chunks = _pack([clipped(text, allowance) for text in own] for own in _chunks(entries))
-    packed_index, formulas = (_compress([_json(one)]) for one in (index, typesetter.table()))
+    # As ASCII: a single letter such as MathML's bold x would make every character take 4 bytes.
+    formulas = _compress([json.dumps(typesetter.table())])
+    packed_index = _compress([_json(index)])
     return Packed(packed_index, chunks or [], formulas, allowance, not typesetter.skipped)
 
 

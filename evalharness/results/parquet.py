@@ -31,6 +31,8 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     table = _table(rows)
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         pq.write_table(table, file, compression="zstd")
+    del table
+    pa.default_memory_pool().release_unused()  # Python can't use it for the page that follows.
 
 
 def column_names(path: Path) -> list[str]:
