@@ -11,6 +11,11 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
 
+def usable_cores() -> int:
+    """Those that this process may use: a Slurm job or a container sees the whole host's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def start_worker(
     module: str, arguments: Sequence[object] = (), env: Mapping[str, str] | None = None
 ) -> tuple[subprocess.Popen[bytes], Connection]:

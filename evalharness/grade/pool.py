@@ -4,7 +4,6 @@ Workers are fresh interpreters, so they inherit no CUDA state and never run the 
 Each is fed by one thread, which sleeps in a system call unless it has something to pass on.
 """
 
-import os
 import signal
 import subprocess
 import threading
@@ -19,7 +18,7 @@ from typing import Literal, Self
 
 from evalharness.grade.graders import BUILT_IN
 from evalharness.grade.verdict import Submission, Verdict
-from evalharness.subprocesses import start_worker
+from evalharness.subprocesses import start_worker, usable_cores
 
 Deliver = Callable[[Verdict], None]
 
@@ -32,9 +31,7 @@ _STALL_SECONDS = 300
 def pool_size(workers: int | Literal["auto"], rows: int, runs_programs: bool = False) -> int:
     if workers != "auto":
         return workers
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = usable_cores()
     return min(cores, rows) if runs_programs else min(8, cores, 1 + rows // _ROWS_A_WORKER)
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from evalharness.results.files import write_text
+from evalharness.subprocesses import usable_cores
 
 _CHUNK = 2**24
 _BLOCK = 2**18  # stays in the CPU's cache between the read and the hash
@@ -54,7 +55,7 @@ def _remembered_digest(path: Path, remembered: Path, write: bool) -> str:
 
 def _digest(path: Path, size: int) -> str:
     """SHA-256 over the SHA-256 of each chunk, so that every core can take a share."""
-    with path.open("rb") as file, ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
+    with path.open("rb") as file, ThreadPoolExecutor(min(16, usable_cores())) as threads:
 
         def chunk_digest(start: int) -> bytes:
             digest = hashlib.sha256()

@@ -14,7 +14,7 @@ from evalharness.generate.cuda_driver import card_count
 from evalharness.generate.hardware import card_number, choose_device, choose_dtype
 from evalharness.generate.spread.host import WAIT_SECONDS
 from evalharness.generate.spread.messages import Command, Event, Lost
-from evalharness.subprocesses import start_worker
+from evalharness.subprocesses import start_worker, usable_cores
 
 # So many CPU workers may share fewer cores. Each holds the model, so there must be some limit.
 _CPU_WORKERS_ON_ANY_MACHINE = 8
@@ -95,7 +95,7 @@ class LocalHost:
             most = len(_cards_from(device))
             limit = f"there are {most} from {device} on. Check CUDA_VISIBLE_DEVICES"
         elif device == "cpu" and gpus != "all":
-            most = max(_cores(), _CPU_WORKERS_ON_ANY_MACHINE)
+            most = max(usable_cores(), _CPU_WORKERS_ON_ANY_MACHINE)
             limit = f"this machine takes up to {most} CPU workers"
         else:
             most, limit = 1, f"device={device} is one device"
@@ -112,7 +112,7 @@ class LocalHost:
 
 def environments(device: str, count: int) -> list[dict[str, str]]:
     """For each worker, the variables that give it its share of the cores and its own card."""
-    share, asked = _cores() // count, os.environ.get("OMP_NUM_THREADS", "")
+    share, asked = usable_cores() // count, os.environ.get("OMP_NUM_THREADS", "")
     threads = thread_limits(max(1, min(share, int(asked)) if asked.isdigit() else share))
     if not device.startswith("cuda"):
         return [threads] * count
@@ -156,8 +156,3 @@ def _cards_from(device: str) -> list[str]:
     count, visible = card_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(card) for card in range(count)]
     return [name.strip() for name in names[card_number(device) : count]]
-
-
-def _cores() -> int:
-    """Those that this process may use: a Slurm job or a container sees the whole host's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
